@@ -1,0 +1,167 @@
+"""Addresses, and the routes behind them.
+
+An address is an inert value that points at a `Route`. The route does the work: it is an actor's
+mailbox, a pending ask, or whatever a transport supplies.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, Generic, NoReturn, Self, TypeVar
+
+M_contra = TypeVar("M_contra", contravariant=True)
+
+Cancel = Callable[[], object]
+"""Withdraws a request. Safe from any thread, more than once, and after the request has ended."""
+
+
+def nothing(*_: object) -> None:
+    """Do nothing: the `Cancel` of a request that has already ended."""
+
+
+class Route:
+    """Where the messages for an address go. Subclass it to add a kind of destination.
+
+    Every method may be called from any thread, and none may block.
+    """
+
+    __slots__ = ("serial",)
+
+    serial: int
+    """The hash of this route's addresses. Count it up, so that sets iterate repeatably."""
+
+    external = False
+    """Whether answers come from outside the process, so that shutdown must wait for them."""
+
+    # `Ctx.send` tests these two before anything else. Only a local mailbox sets them.
+    _idle: Any = None
+    _open: Any = None
+
+    def describe(self) -> str:
+        """Name the destination, for logs and `repr`."""
+        return f"{type(self).__name__}#{self.serial}"
+
+    def deliver(self, msg: Any) -> None:
+        """Pass `msg` on in order, report it as a dead letter, or raise to refuse it."""
+        raise NotImplementedError
+
+    def request(self, msg: Any, ask: ReplyRoute) -> None:
+        """Deliver the message of an ask. Fail `ask` if the destination ends before the answer."""
+        self.deliver(msg)
+
+    def has_room(self) -> bool:
+        """Whether a waiting sender may send at once. When in doubt, say no."""
+        return True
+
+    def when_room(self, callback: Callable[[], object]) -> Cancel:
+        """Call back once, in order of arrival, when there is room or the destination has ended.
+
+        Whatever `callback` sends must count before the next waiter is considered.
+        """
+        callback()
+        return nothing
+
+    def when_stopped(self, callback: Callable[[Exception | None], object]) -> Cancel:
+        """Call back once with the destination's error or `None`, when or if it has ended."""
+        raise TypeError(f"{self.describe()} is not an actor, so it cannot be watched")
+
+
+class ReplyRoute(Route):
+    """The route behind a `Reply`. It ends once; `deliver` gives the answer.
+
+    It must never refer to its `Reply`, or a forgotten one would not be noticed.
+    """
+
+    __slots__ = ()
+
+    @property
+    def ended(self) -> bool:
+        """Whether it has been answered, failed or given up."""
+        raise NotImplementedError
+
+    def fail(self, error: Exception) -> bool:
+        """Make the ask raise `error`. Return `False` if it had already ended."""
+        raise NotImplementedError
+
+    def when_ended(self, callback: Callable[[], object]) -> None:
+        """Call back once, when or if it has ended in any way."""
+        raise NotImplementedError
+
+    def forgotten(self) -> None:
+        """Take note that the `Reply` is garbage. This runs in a finalizer: only defer work."""
+        raise NotImplementedError
+
+
+class Address(Generic[M_contra]):
+    """Where to send messages of type `M`.
+
+    It is hashable, works as soon as `spawn` returns, stays valid across restarts and never
+    reaches a different actor. It does not keep a stopped actor's state alive.
+    """
+
+    __slots__ = ("_route",)
+
+    def __init__(self, route: Route) -> None:
+        self._route = route
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self._route.describe()}>"
+
+    def __hash__(self) -> int:
+        return self._route.serial
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Address) and self._route is other._route
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(f"{self!r} cannot be pickled: send it in a message over a node's link")
+
+
+class Reply(Address[M_contra]):
+    """An address that takes one answer. It may be stored and forwarded.
+
+    Dropping it unanswered fails the ask with `AskFailedError`.
+    """
+
+    __slots__ = ()
+    _route: ReplyRoute
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether nobody waits for the answer any more."""
+        return self._route.ended
+
+    def __del__(self) -> None:
+        self._route.forgotten()
+
+
+def not_an_address(value: object) -> TypeError:
+    """Build the error for a target that is no address, with the likely fix."""
+    if value is None:
+        fix = "lookup() gives None for an unknown name, and ctx.parent is None at the top"
+    elif isinstance(value, str):
+        fix = f"use lookup({value!r}) to find an actor by its name"
+    else:
+        fix = "pass what spawn() returned, or ctx.self_addr, as the first argument"
+    return TypeError(f"expected an Address, got {type(value).__name__}: {fix}")
+
+
+def route_of(address: Address[Any]) -> Route:
+    """Return the route behind an address, or raise `TypeError` if it is no address."""
+    try:
+        return address._route
+    except AttributeError:
+        raise not_an_address(address) from None
+
+
+def reply_route_of(reply: Reply[Any]) -> ReplyRoute:
+    """Return the route behind a reply, or raise `TypeError` if it is no reply."""
+    if not isinstance(reply, Reply):
+        raise TypeError(f"expected the Reply that came with an ask, got {reply!r}")
+    return reply._route
