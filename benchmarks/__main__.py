@@ -1,0 +1,95 @@
+"""Measure swactor-trio beside its rivals, and print the results as Markdown. Linux only."""
+
+import argparse
+import shutil
+import sys
+from dataclasses import replace
+from pathlib import Path
+from time import monotonic
+
+from .chart import chart
+from .report import machine, tables
+from .rows import RIVALS, SUITES, Row
+from .runner import Runner, installed
+
+
+def _positive(text: str) -> int:
+    if not text.isdigit() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above zero")
+    return int(text)
+
+
+def _interpreter(text: str) -> str:
+    if not (found := shutil.which(text)):
+        raise argparse.ArgumentTypeError(f"there is no interpreter at {text!r}")
+    return str(Path(found).absolute())
+
+
+def _parser() -> argparse.ArgumentParser:
+    keys = list(dict.fromkeys(row.key for suite in SUITES.values() for row in suite.rows))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    for name, choices, count in (
+        ("suites", SUITES, "+"),
+        ("rows", keys, "+"),
+        ("rivals", RIVALS, "*"),
+    ):
+        parser.add_argument(
+            f"--{name}",
+            nargs=count,
+            choices=choices,
+            default=choices,
+            metavar="NAME",
+            help=f"only these, of: {', '.join(choices)}",
+        )
+    add = parser.add_argument
+    add("--repeats", type=_positive, help="processes for each figure (5 for targets, else 3)")
+    add("--free-threaded", type=_interpreter, metavar="PYTHON", help="for the threads row")
+    add("--chart", type=Path, metavar="FILE.svg", help="also write the chart")
+    return parser
+
+
+def _only(row: Row, sides: list[str]) -> Row:
+    others = {label: run for label, run in row.others.items() if run.side in ("swactor", *sides)}
+    return replace(row, others=others)
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    sides = [side for side in options.rivals if installed(side)]
+    skipped = [f"{RIVALS[side]} (not installed)" for side in options.rivals if side not in sides]
+    chosen: dict[str, list[Row]] = {}
+    for name in dict.fromkeys(options.suites):
+        for row in SUITES[name].rows:
+            if row.key not in options.rows:
+                continue
+            if row.ours.free_threaded and not options.free_threaded:
+                skipped.append(f"the {row.key} row (it needs --free-threaded)")
+            else:
+                chosen.setdefault(name, []).append(_only(row, sides))
+    if not chosen:
+        parser.error(f"nothing to run: {', '.join(skipped) or 'those suites have no such rows'}")
+
+    print(machine(sides, options.free_threaded))
+    if skipped:
+        print(f"Skipped: {', '.join(skipped)}.")
+    print("A ratio above 1 is in swactor's favour. A growth of 1 is a flat cost.")
+    runner = Runner(options.free_threaded)
+    for name, rows in chosen.items():
+        repeats = options.repeats or SUITES[name].repeats
+        for row in rows:
+            start = monotonic()
+            runner.measure(row, repeats)
+            print(f"{name} {row.key}: {monotonic() - start:.1f} s", file=sys.stderr)
+        print(f"\n### {SUITES[name].title}\n\nMedians of {repeats}.\n")
+        print(tables(runner, name, rows), flush=True)
+    if options.chart:
+        sections = {SUITES[name].title: rows for name, rows in chosen.items()}
+        options.chart.write_text(chart(runner, sections), encoding="utf-8")
+    for run, reason in runner.failures.items():
+        print(f"\nFailed: {run}: {reason}", file=sys.stderr)
+    return bool(runner.failures)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

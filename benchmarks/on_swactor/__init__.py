@@ -1,0 +1,1 @@
+"""The workloads on swactor, through its public API only."""

@@ -1,0 +1,146 @@
+"""The results as Markdown."""
+
+import os
+import platform
+import re
+import subprocess
+from collections.abc import Iterable, Iterator
+from importlib.metadata import version
+from math import floor, log10
+from pathlib import Path
+
+from .rows import RIVALS, Bar, Row, Run
+from .runner import Runner
+
+TIMES = "\N{MULTIPLICATION SIGN}"
+FAILED = "**failed**"
+
+
+def _digits(value: float) -> str:
+    """Three significant digits, with no exponent."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.{max(0, 2 - floor(log10(abs(rounded) or 1)))}f}"
+
+
+def times(ratio: float | None) -> str:
+    return FAILED if ratio is None else f"{_digits(ratio)}{TIMES}"
+
+
+def _scaled(value: float, *units: tuple[float, str]) -> str:
+    size, name = next((unit for unit in units if value >= unit[0]), units[-1])
+    return f"{_digits(value / size)} {name}"
+
+
+def _figure(runner: Runner, row: Row, run: Run, as_rate: bool = True) -> str:
+    value = runner.figure(row, run)
+    if value is None:
+        return FAILED
+    if row.figure == "bytes":
+        return f"{value:,.0f} B"
+    if row.figure == "time" and as_rate and value < 1e-3:
+        return _scaled(1 / value, (1e6, "M/s"), (1e3, "k/s"))
+    return _scaled(value, (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
+
+
+def _table(head: list[str], lines: Iterable[list[str]]) -> str:
+    body = list(lines)
+    rule = ["---"] + ["--:"] * (len(head) - 1)
+    return "\n".join(f"| {' | '.join(line)} |" for line in [head, rule, *body]) if body else ""
+
+
+def _verdict(bar: Bar, value: float | None) -> str:
+    def reaches(level: float | None) -> bool:
+        if level is None or value is None:
+            return False
+        return value >= level if bar.versus else value <= level
+
+    if reaches(bar.goal):
+        return "goal"
+    if bar.target is None:
+        return "not the goal" if bar.goal else ""
+    return "target" if reaches(bar.target) else "**no**"
+
+
+def _judged(runner: Runner, row: Row) -> Iterator[list[str]]:
+    for bar in row.bars or [Bar(label, None) for label in row.others]:
+        if bar.versus is None:
+            value, unit, against = runner.figure(row, row.ours), " B", ["", "", ""]
+        elif other := row.others.get(bar.versus):
+            value, unit = runner.ratio(row, bar.versus), TIMES
+            against = [bar.versus, _figure(runner, row, other), times(value)]
+        else:
+            continue
+        levels = [f"{level:g}{unit}" if level else "" for level in (bar.target, bar.goal)]
+        yield [row.title, _figure(runner, row, row.ours), *against, *levels, _verdict(bar, value)]
+
+
+def _against_bars(runner: Runner, rows: list[Row]) -> str:
+    head = ["Workload", "swactor", "Against", "Its figure", "Ratio", "Target", "Goal", "Met"]
+    return _table(head, (line for row in rows for line in _judged(runner, row)))
+
+
+def _against_all(runner: Runner, rows: list[Row]) -> str:
+    def cell(row: Row, label: str) -> str:
+        if label not in row.others:
+            return ""
+        ratio = runner.ratio(row, label)
+        shown = f"**{times(ratio)}**" if ratio and ratio < 1 else times(ratio)
+        return f"{_figure(runner, row, row.others[label])} ({shown})"
+
+    labels = [label for label in RIVALS.values() if any(label in row.others for row in rows)]
+    lines = (
+        [row.title, _figure(runner, row, row.ours), *(cell(row, label) for label in labels)]
+        for row in rows
+        if not row.others or any(label in row.others for label in labels)
+    )
+    return _table(["Workload", "swactor", *labels], lines)
+
+
+def _against_size(runner: Runner, rows: list[Row]) -> str:
+    def line(row: Row) -> list[str]:
+        [(label, small)] = row.others.items()
+        cells = [row.title]
+        for run in (small, row.ours):
+            cells += [f"{run.n:,}", _figure(runner, row, run, as_rate=False)]
+        ratio = runner.ratio(row, label)
+        return [*cells, times(ratio and 1 / ratio)]
+
+    head = ["Workload", "Operations", "Each", "Ten times as many", "Each", "Growth"]
+    return _table(head, map(line, rows))
+
+
+_LAYOUTS = {
+    "targets": (_against_bars, _against_all),
+    "operations": (_against_bars,),
+    "scale": (_against_size,),
+    "savina": (_against_all,),
+    "latency": (_against_all,),
+}
+
+
+def tables(runner: Runner, suite: str, rows: list[Row]) -> str:
+    return "\n\n".join(filter(None, (layout(runner, rows) for layout in _LAYOUTS[suite])))
+
+
+def _output(*command: str) -> str:
+    return subprocess.check_output(command, text=True).strip()
+
+
+def machine(sides: Iterable[str], free_threaded: str | None) -> str:
+    """The hardware, and the version of everything that was run."""
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    software = [f"{platform.python_implementation()} {platform.python_version()}"]
+    if free_threaded:
+        software.append(f"free-threaded {_output(free_threaded, '--version')}")
+    for name in dict.fromkeys(["swactor-trio", "trio", "msgspec", *sides]):
+        if name == "erlang":
+            release = "io:put_chars(erlang:system_info(otp_release)), halt()."
+            software.append(f"Erlang/OTP {_output('erl', '-noshell', '-eval', release)}")
+        else:
+            software.append(f"{name} {version(name)}")
+    return (
+        f"Hardware: {model[1] if model else platform.machine()}, {os.cpu_count()} cores, "
+        f"{memory:.0f} GiB, {platform.system()} {platform.machine()}.\n"
+        f"Software: {', '.join(software)}."
+    )

@@ -1,0 +1,253 @@
+"""What is compared: every row's workload, size, rivals, right answer and targets."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from . import savina
+from .common import CRUNCH, ROUNDS
+
+RIVALS = {
+    "uvloop": "uvloop",
+    "trio": "Trio",
+    "casty": "casty",
+    "pykka": "Pykka",
+    "thespian": "Thespian",
+    "xoscar": "xoscar",
+    "erlang": "Erlang",
+}
+K, M = 1000, 1_000_000
+
+
+def _sum_below(n: int, *_: int) -> int:
+    return n * (n - 1) // 2
+
+
+def _ring(n: int, size: int, *_: int) -> int:
+    return n % size + 1
+
+
+def _pairs(n: int, pairs: int, *_: int) -> int:
+    return pairs * _ring(n // pairs, 2)
+
+
+# Any other workload answers with the sum of the numbers below `n`.
+_ANSWERS: dict[str, Callable[..., int]] = {
+    "ring": _ring,
+    "ping_pong_across": lambda n, _: _ring(n, 2),
+    "parallel": _pairs,
+    "timer_lateness": _pairs,
+    "remote_ask": lambda n, size, *_: n * size,
+    "pool": lambda n, _: n * _sum_below(CRUNCH) + CRUNCH * _sum_below(n),
+    "timers": lambda n, keep: sum(range(0, n, keep)),
+    "publish": lambda n: n // ROUNDS * _sum_below(ROUNDS),
+    "importing": lambda n: n,
+    "savina": lambda n, program: savina.ANSWERS[program](n),
+}
+
+
+@dataclass(frozen=True)
+class Run:
+    """One workload on one side. Rows that name an equal run share its measurements."""
+
+    side: str
+    workload: str
+    n: int
+    args: tuple[int, ...] = ()
+    free_threaded: bool = False
+
+    def answer(self) -> int:
+        return _ANSWERS.get(self.workload, _sum_below)(self.n, *self.args)
+
+    def __str__(self) -> str:
+        return " ".join(map(str, (self.side, self.workload, self.n, *self.args)))
+
+
+@dataclass(frozen=True)
+class Bar:
+    """A target and a goal: least ratios against `versus`, or with `None` greatest figures."""
+
+    versus: str | None
+    target: float | None
+    goal: float | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    """Our run beside others, by their labels. `figure` names what is read from each."""
+
+    key: str
+    title: str
+    ours: Run
+    others: dict[str, Run] = field(default_factory=dict)
+    bars: tuple[Bar, ...] = ()
+    figure: str = "time"
+
+    def runs(self) -> list[Run]:
+        return [self.ours, *self.others.values()]
+
+    def aim(self, versus: str | None, target: float | None, goal: float | None = None) -> "Row":
+        return replace(self, bars=(*self.bars, Bar(versus, target, goal)))
+
+    def beside(self, label: str, other: Run) -> "Row":
+        return replace(self, others={**self.others, label: other})
+
+    def varied(self, label: str, *args: int) -> "Row":
+        """Compare with our own run under other arguments."""
+        return self.beside(label, replace(self.ours, args=args))
+
+    def reading(self, figure: str) -> "Row":
+        return replace(self, figure=figure)
+
+
+def _row(key: str, title: str, workload: str, n: int, *args: int, **sizes: int) -> Row:
+    """`sizes` names the rivals, each with its own `n`, so that none takes long."""
+    others = {
+        label: Run(side, workload, sizes[side], args)
+        for side, label in RIVALS.items()
+        if side in sizes
+    }
+    return Row(key, title, Run("swactor", workload, n, args), others)
+
+
+def _sizes(n: int, **smaller: int) -> dict[str, int]:
+    """Every rival at `n`, but for those named. Zero leaves one out."""
+    return {side: size for side in RIVALS if (size := smaller.get(side, n))}
+
+
+_HOPS = _sizes(30_001, uvloop=150_001, erlang=M + 1, pykka=5_001, xoscar=10_001)
+_FLOOD = _sizes(2 * M, uvloop=M // 2, casty=100 * K, pykka=30 * K, thespian=20 * K, xoscar=50 * K)
+# Thespian's simple base takes one ask at a time, and none from an actor.
+_ASKS = _sizes(30 * K, uvloop=80 * K, erlang=400 * K, pykka=3 * K, thespian=0)
+_MANY_ASKS = _ASKS | {"uvloop": 200 * K, "trio": 100 * K}
+_FAR_SENDS = {"trio": 400 * K, "casty": 200 * K, "xoscar": 20 * K}
+_FAR_ASKS = {"trio": 5 * K, "casty": 3 * K, "xoscar": 2 * K}
+_SPAWNS = _sizes(10 * K, casty=100 * K, erlang=100 * K, pykka=K, xoscar=3 * K)
+_IDLERS = _SPAWNS | {"casty": 10 * K}
+
+_COUNTING = _row("counting", "Counting: one actor to another", "counting", 2 * M, **_FLOOD)
+_INGRESS = _row("ingress", "Ingress: `send_to` from a task", "ingress", 2 * M, **_FLOOD)
+_SPAWN = _row("spawn", "Spawn, one message each", "spawn", 100 * K, M, **_SPAWNS)
+# In batches, so that the memory of messages in flight is used again and does not count.
+_MEMORY = _row("memory", "Memory per idle actor", "spawn", 100 * K, K, **_IDLERS).reading("bytes")
+_THREADS = Run("swactor", "parallel", 4 * M + 8, (8, 2), free_threaded=True)
+
+TARGETS = [
+    _row("ping-pong", "Ping-pong", "ring", 2 * M + 1, 2, **_HOPS)
+    .aim("uvloop", 8)
+    .aim("Erlang", 1, 2),
+    _row("ring", "Ring of 503", "ring", 2 * M + 1, 503, **_HOPS)
+    .aim("uvloop", 8)
+    .aim("Erlang", 1, 2),
+    _COUNTING.aim("Trio", 1.5, 2),
+    _INGRESS.aim("Trio", 1.1, 2),
+    _row("ask", "`await ask`, one at a time", "ask", 100 * K, thespian=10 * K, **_ASKS)
+    .beside("a bare checkpoint", Run("trio", "checkpoint", 100 * K))
+    .aim("Trio", 2)
+    .aim("a bare checkpoint", None, 0.9),
+    _row("ask-100", "`await ask`, 100 tasks", "ask", 100 * K, 100, **_MANY_ASKS).aim(
+        "Trio", 1, 1.5
+    ),
+    _row("ctx-ask", "`ctx.ask` between actors", "actor_ask", 200 * K, **_ASKS).aim(
+        "uvloop", 1.5, 3
+    ),
+    _SPAWN.aim("casty", 7).aim("Erlang", None, 2),
+    _MEMORY.aim(None, 500, 270),
+    _row("remote-send", "Remote one-way", "remote_send", M, **_FAR_SENDS).aim("casty", 5, 10),
+    _row("remote-ask", "Remote ask, one at a time", "remote_ask", 5 * K, 10, **_FAR_ASKS).aim(
+        "casty", 2, 4
+    ),
+    Row("threads", "Two worker threads, free-threaded", _THREADS)
+    .varied("one thread", 8, 1)
+    .aim("one thread", 1.8, 1.95),
+    _row("processes", "CPU-bound pool, two processes", "pool", 200, 2)
+    .varied("one process", 1)
+    .aim("one process", 1.7, 1.9),
+]
+
+
+def _operation(key: str, title: str, workload: str, n: int, *args: int, trio: int = 0) -> Row:
+    return _row(key, title, workload, n, *args, trio=trio or n).aim("Trio", 1)
+
+
+_SCALED = [
+    _operation("tree", "Spawn and end a tree of children", "tree", 20 * K),
+    _operation("timers", "Timers set and fired", "timers", 100 * K, 1, trio=20 * K),
+    _operation("cancel", "Timers set, 99% cancelled", "timers", 100 * K, 100, trio=20 * K),
+    _operation("tasks", "Tasks, with results", "tasks", 10 * K, 0),
+    _operation("blocking", "Blocking calls, with results", "tasks", 2 * K, 1),
+    _operation("watch", "Watch, stop and be told", "watch", 20 * K),
+    _operation("restart", "Fail, log and restart", "restart", 5 * K),
+    _operation("stash", "Stash and unstash", "stash", 200 * K),
+    _operation("publish", "Publish to 10,000, per delivery", "publish", 10 * K * ROUNDS),
+    _operation("waiting-send", "`send_when_ready`", "waiting_send", 20 * K),
+    _operation("pump", "`pump`", "pumping", 20 * K),
+    _operation("outbox", "`Outbox`", "outbox", 30 * K),
+    _operation("from-thread", "Sends from another thread", "from_thread", 100 * K),
+    _operation("cross-ping", "Ping-pong across inline workers", "ping_pong_across", 20_001, 0),
+    _operation("cross-count", "Counting across inline workers", "counting_across", 300 * K, 0),
+    _operation("thread-ping", "Ping-pong across worker threads", "ping_pong_across", 5_001, 1),
+    _operation("thread-count", "Counting across worker threads", "counting_across", 300 * K, 1),
+    _operation("tls-send", "TLS one-way", "remote_send", 200 * K, 1),
+    _operation("tls-ask", "TLS ask", "remote_ask", K, 10, 1),
+    _operation("10B", "Remote ask with 10 B", "remote_ask", 2 * K, 10),
+    _operation("10KiB", "Remote ask with 10 KiB", "remote_ask", 2 * K, 10 << 10),
+    _operation("1MiB", "Remote ask with 1 MiB", "remote_ask", 100, 1 << 20),
+    _operation("64MiB", "Remote ask with 64 MiB", "remote_ask", 2, 64 << 20),
+    _operation("lifetime", "Start, one message, shut down", "lifetime", 500),
+]
+_TRACED = _row("trace", "Ping-pong with tracing on", "ring", 100_001, 2, 1)
+OPERATIONS = [
+    *_SCALED,
+    _operation("import", "Import", "importing", 2),
+    _TRACED.varied("tracing off", 2, 0),
+]
+
+
+def _tenfold(row: Row, n: int = 0) -> Row:
+    small = replace(row.ours, n=n or row.ours.n)
+    large = replace(small, n=10 * small.n)
+    return replace(row, ours=large, others={"a tenth": small}, bars=())
+
+
+SCALE = [
+    *(_tenfold(row, M) for row in (_COUNTING, _INGRESS)),
+    *map(_tenfold, (_SPAWN, _MEMORY, *_SCALED, _TRACED)),
+]
+
+SAVINA = [
+    _row(key, title, "savina", n, program, uvloop=n, trio=n)
+    for program, (key, title, n) in enumerate(
+        [
+            ("big", "Big", 240 * K),
+            ("chameneos", "Chameneos", 200 * K),
+            ("fork-join", "Fork-join", 300 * K),
+            ("philosophers", "Dining philosophers, per meal", 20 * K),
+        ]
+    )
+]
+
+_ASKED = _row("ask", "`await ask`", "ask_latency", 50 * K, uvloop=50 * K, trio=50 * K)
+_LATE = _row(
+    "late", "A Trio timer's lateness under load", "timer_lateness", 6 * M, 50, trio=300 * K
+)
+LATENCY = [
+    replace(row, key=f"{row.key}-{figure}", title=f"{row.title}, {figure}", figure=figure)
+    for row in (_ASKED, _LATE)
+    for figure in ("median", "p99")
+]
+
+
+@dataclass(frozen=True)
+class Suite:
+    title: str
+    rows: list[Row]
+    repeats: int
+
+
+SUITES = {
+    "targets": Suite("Targets", TARGETS, 5),
+    "operations": Suite("Other operations, beside plain Trio", OPERATIONS, 3),
+    "scale": Suite("At ten times the size", SCALE, 3),
+    "savina": Suite("Savina programs", SAVINA, 3),
+    "latency": Suite("Latency", LATENCY, 3),
+}
