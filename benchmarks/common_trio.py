@@ -21,12 +21,20 @@ async def source(n: int) -> AsyncIterator[int]:
         yield value
 
 
-async def time_sleeps(meter: Meter, answers: trio.MemoryReceiveChannel[int], count: int) -> int:
+async def time_sleeps(meter: Meter, answers: trio.abc.ReceiveChannel[int], count: int) -> int:
     """Record how late sleeps end until `count` answers are in. Return their sum."""
+
+    async def sleep_until_answered() -> None:
+        while not samples or len(received) < count:
+            due = perf_counter() + DELAY
+            await trio.sleep(DELAY)
+            samples.append(perf_counter() - due)
+
     samples: list[float] = []
-    while not samples or answers.statistics().current_buffer_used < count:
-        due = perf_counter() + DELAY
-        await trio.sleep(DELAY)
-        samples.append(perf_counter() - due)
+    received: list[int] = []
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(sleep_until_answered)
+        while len(received) < count:
+            received.append(await answers.receive())
     meter.latencies(samples)
-    return sum(answers.receive_nowait() for _ in range(count))
+    return sum(received)

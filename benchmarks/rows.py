@@ -40,6 +40,7 @@ _ANSWERS: dict[str, Callable[..., int]] = {
     "pool": lambda n, _: n * _sum_below(CRUNCH) + CRUNCH * _sum_below(n),
     "timers": lambda n, keep: sum(range(0, n, keep)),
     "publish": lambda n: n // ROUNDS * _sum_below(ROUNDS),
+    "ask_all": lambda n: n,
     "importing": lambda n: n,
     "savina": lambda n, program: savina.ANSWERS[program](n),
 }
@@ -179,6 +180,7 @@ _SCALED = [
     _operation("restart", "Fail, log and restart", "restart", 5 * K),
     _operation("stash", "Stash and unstash", "stash", 200 * K),
     _operation("publish", "Publish to 10,000, per delivery", "publish", 10 * K * ROUNDS),
+    _operation("ask-all", "`ask_all`, per answer", "ask_all", 10 * K),
     _operation("waiting-send", "`send_when_ready`", "waiting_send", 20 * K),
     _operation("pump", "`pump`", "pumping", 20 * K),
     _operation("outbox", "`Outbox`", "outbox", 30 * K),

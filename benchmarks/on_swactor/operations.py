@@ -10,9 +10,9 @@ from outcome import Maybe
 from swactor_core import Actor, Address, Ctx, Restart, RuntimeConfig
 from swactor_trio import Outbox, open_runtime, pump
 
-from ..common import DELAY, ROUNDS, Meter, Tally, cancel_most, children, unprinted_log
+from ..common import DELAY, ROUNDS, Echo, Meter, Tally, cancel_most, children, unprinted_log
 from ..common_trio import job, source
-from .messaging import Reporter, count_from, counting, send_numbers, start_ring
+from .messaging import Echoer, Reporter, count_from, counting, send_numbers, start_ring
 
 
 class Starter(Reporter):
@@ -164,6 +164,15 @@ async def publish(meter: Meter, n: int) -> int:
                 runtime.publish("all", value)
                 await tally.done.wait()
     return tally.total
+
+
+async def ask_all(meter: Meter, n: int) -> int:
+    async with open_runtime() as runtime:
+        echoes = [runtime.spawn(Echoer) for _ in range(n)]
+        await runtime.wait_idle()
+        with meter.timed():
+            results: dict[Any, Maybe[int]] = await runtime.ask_all(echoes, Echo, 1, timeout=60)
+            return sum(result.unwrap() for result in results.values())
 
 
 async def waiting_send(meter: Meter, n: int) -> Any:

@@ -102,7 +102,7 @@ class Answer:
         self.given = trio.Event()
 
 
-def _start_echo(nursery: trio.Nursery, drain: bool) -> Sender:
+def start_echo(nursery: trio.Nursery, drain: bool) -> Sender:
     async def echo() -> None:
         while True:
             msg = await inbox.receive()
@@ -132,7 +132,7 @@ async def ask(meter: Meter, n: int, tasks: int = 1) -> int:
 
     tally = Tally(tasks, trio.Event())
     async with open_actors() as nursery:
-        echo = _start_echo(nursery, drain=tasks > 1)
+        echo = start_echo(nursery, drain=tasks > 1)
         with meter.timed():
             for first in range(tasks):
                 nursery.start_soon(client, first)
@@ -147,7 +147,7 @@ ingress, actor_ask = counting, ask
 async def ask_latency(meter: Meter, n: int) -> int:
     total, samples = 0, []
     async with open_actors() as nursery:
-        echo = _start_echo(nursery, drain=False)
+        echo = start_echo(nursery, drain=False)
         for value in range(n):
             start = perf_counter()
             echo.send_nowait(Echo(value, answer := Answer()))

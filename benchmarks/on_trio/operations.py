@@ -9,9 +9,10 @@ from typing import Any
 import trio
 from trio.testing import wait_all_tasks_blocked
 
-from ..common import DELAY, ROUNDS, Meter, Tally, cancel_most, children, unprinted_log
+from ..common import DELAY, ROUNDS, Echo, Meter, Tally, cancel_most, children, unprinted_log
 from ..common_trio import job, source
 from .messaging import (
+    Answer,
     Inbox,
     Sender,
     count,
@@ -20,6 +21,7 @@ from .messaging import (
     open_actors,
     produce,
     ring,
+    start_echo,
     start_reporter,
 )
 
@@ -149,6 +151,20 @@ async def publish(meter: Meter, n: int) -> int:
                     member.send_nowait(value)
                 await tally.done.wait()
     return tally.total
+
+
+async def ask_all(meter: Meter, n: int) -> int:
+    async with open_actors() as nursery:
+        echoes = [start_echo(nursery, drain=False) for _ in range(n)]
+        await wait_all_tasks_blocked()
+        with meter.timed(), trio.fail_after(60):
+            answers = [Answer() for _ in echoes]
+            for echo, answer in zip(echoes, answers, strict=True):
+                echo.send_nowait(Echo(1, answer))
+            for answer in answers:
+                if not answer.given.is_set():
+                    await answer.given.wait()
+            return sum(answer.value for answer in answers)
 
 
 async def _count_from(meter: Meter, limit: float, feed: Any) -> int:
