@@ -1,0 +1,69 @@
+"""Actors as synchronous handlers, in a core that never waits.
+
+To run them on Trio, see `swactor_trio.open_runtime`.
+"""
+
+from ._actor import Actor
+from ._address import Address, Reply
+from ._config import BackoffPolicy, RuntimeConfig
+from ._context import Ctx, Handle
+from ._errors import (
+    ActorFailedError,
+    ActorLimitError,
+    AskFailedError,
+    CapabilityError,
+    NameTakenError,
+    RuntimeClosedError,
+)
+from ._events import (
+    ActorFailed,
+    ActorRestarted,
+    ActorStarted,
+    ActorStopped,
+    DeadLetter,
+    DeadLetterReason,
+    Event,
+    Stopped,
+)
+from ._placement import Placement, RoundRobin
+from ._policies import Escalate, Policy, Restart, Resume, Stop
+from ._runtime import Runtime
+from ._statistics import ActorInfo, Statistics, WorkerStatistics
+from ._trace import Trace, TraceEntry
+
+__all__ = [
+    "Actor",
+    "ActorFailed",
+    "ActorFailedError",
+    "ActorInfo",
+    "ActorLimitError",
+    "ActorRestarted",
+    "ActorStarted",
+    "ActorStopped",
+    "Address",
+    "AskFailedError",
+    "BackoffPolicy",
+    "CapabilityError",
+    "Ctx",
+    "DeadLetter",
+    "DeadLetterReason",
+    "Escalate",
+    "Event",
+    "Handle",
+    "NameTakenError",
+    "Placement",
+    "Policy",
+    "Reply",
+    "Restart",
+    "Resume",
+    "RoundRobin",
+    "Runtime",
+    "RuntimeClosedError",
+    "RuntimeConfig",
+    "Statistics",
+    "Stop",
+    "Stopped",
+    "Trace",
+    "TraceEntry",
+    "WorkerStatistics",
+]

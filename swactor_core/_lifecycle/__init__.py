@@ -1,0 +1,1 @@
+"""How actors and the runtime begin, fail and end."""

@@ -1,0 +1,87 @@
+"""The graceful part of an end: the last messages, `on_drain`, and the work that it leaves."""
+
+from .._services.cell import DEAD, DOWN, DRAINING, ENDING, RUNNING, Cell
+from .._services.timers import Timer, stop_timers
+from .._services.watches import Ending, announce
+from .end import advance, discard_mail, kill
+from .steps import Step, UrgentStep
+
+
+def stop(cell: Cell) -> None:
+    """Take no new messages, and end after those that are queued."""
+    life = cell.enliven()
+    if life.stage == DOWN:
+        kill(cell)
+    elif life.stage != DEAD and not life.stopping:
+        life.stopping = True
+        cell.close()
+        if life.handles:
+            stop_timers(life)
+            announce(life, Ending.STOP)
+        cell.signal(Step(_drain_for_stop))
+
+
+def quit(cell: Cell) -> None:
+    """Stop, and make dead letters of what is queued."""
+    stop(cell)
+    for handle in list(cell.enliven().handles):
+        if isinstance(handle, Timer):
+            handle.withdraw()
+    discard_mail(cell)
+
+
+def drain_for_shutdown(cell: Cell) -> None:
+    """Stop an actor's timers, and queue its `on_drain`. Its mailbox stays open."""
+    life = cell.life
+    if life is not None and life.cancel_sleep is not None:
+        kill(cell)
+    elif cell.kind.drains or (life is not None and life.handles):
+        life = cell.enliven()
+        if life.stage != DEAD:
+            stop_timers(life)
+            cell.signal(Step(_drain_and_go_on))
+
+
+def progress(cell: Cell) -> None:
+    """Go on with an end, if nothing is left that it waits for."""
+    life = cell.enliven()
+    if life.stage == DRAINING and not life.awaited and not life.finishing:
+        life.finishing = True
+        cell.signal(Step(_finish))
+    elif life.stage == ENDING and not life.handles:
+        cell.signal(UrgentStep(advance))
+
+
+def _drain(cell: Cell) -> None:
+    if cell.kind.drains:
+        cell.attempt("on_drain", cell.actor.on_drain)
+    announce(cell.enliven(), Ending.DRAIN)
+
+
+def _drain_and_go_on(cell: Cell) -> None:
+    life = cell.enliven()
+    if life.stage == RUNNING and not life.drained:
+        life.drained = True
+        _drain(cell)
+
+
+def _drain_for_stop(cell: Cell) -> None:
+    life = cell.enliven()
+    if life.stage == RUNNING:
+        life.stage = DRAINING
+        _drain(cell)
+        _finish(cell)
+
+
+def _finish(cell: Cell) -> None:
+    life = cell.enliven()
+    life.finishing = False
+    if life.stage != DRAINING or life.awaited:
+        return
+    lane = cell.detour()
+    if cell.queue or lane.urgent or announce(life, Ending.LAST):
+        progress(cell)
+    else:
+        life.stage = ENDING
+        cell.hold(True)
+        advance(cell)

@@ -1,0 +1,45 @@
+"""Where every error from an actor's code meets its policy."""
+
+from typing import Any
+
+from .._policies import Delegate, Escalate, Restart, Resume
+from .._services.cell import ENDING, ESCALATE, RESTART, RUNNING, STOP, Cell, Life
+from .._services.supervision import RestartBudget
+from .end import cut_short
+
+
+def fail(cell: Cell, error: Exception, where: str, msg: Any = None) -> None:
+    """Report `error`, and end or restart the actor as its policy says."""
+    life = cell.enliven()
+    cell.system.reports.failure(cell.address(), error, where, msg)
+    if life.stage > ENDING:
+        return
+    if isinstance(life.policy, Resume) and where != "on_start":
+        return
+    if life.error is None:
+        life.error = error
+    if life.stage == ENDING:  # Too late to change the end, but not to pass the failure up.
+        if isinstance(life.policy, Escalate):
+            life.fate = ESCALATE
+        return
+    if where != "on_drain":  # Or a failing on_drain would use up the restarts at shutdown.
+        life.drained = False
+    cut_short(cell, _fate(cell, life))
+
+
+def _fate(cell: Cell, life: Life) -> int:
+    policy = life.policy
+    if isinstance(policy, Escalate):
+        return ESCALATE
+    if life.stage != RUNNING:  # It has drained, so a new incarnation would have nothing to do.
+        return STOP
+    if isinstance(policy, Restart):
+        system = cell.system
+        life.budget = life.budget or RestartBudget(policy)
+        now = system.clock.now() if "TIME" in system.granted else 0.0
+        delay = life.budget.next_delay(now, lambda low, high: cell.random().uniform(low, high))
+        if delay is None:
+            return ESCALATE
+        life.delay = delay
+        return RESTART
+    return RESTART if isinstance(policy, Delegate) else STOP

@@ -1,0 +1,58 @@
+"""Finding an instant at which no worker has anything to do."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from .._address import Cancel, nothing
+from .._services.system import ASK, WORK, System
+
+
+class Idleness:
+    """Checks whenever a worker goes quiet, and only while somebody waits.
+
+    A worker that is not quiet becomes so only by a receive, which changes its epoch. So if the
+    epochs are the same before and after all were seen quiet, all were quiet at once.
+    """
+
+    def __init__(self, system: System) -> None:
+        self._system = system
+        self._lock = threading.RLock()
+        self._waiters: dict[object, tuple[bool, Callable[[], object]]] = {}
+
+    def wait(self, callback: Callable[[], object], *, despite_asks: bool = False) -> Cancel:
+        """Call back once, on a worker's thread, when the runtime is idle."""
+        key = object()
+        with self._lock:
+            self._waiters[key] = despite_asks, callback
+            self._listen(self._check)
+        for worker in self._system.workers:
+            worker.post(nothing, None)
+        return partial(self._waiters.pop, key, None)
+
+    def _listen(self, on_quiet: Callable[[], object] | None) -> None:
+        for worker in self._system.workers:
+            worker.on_quiet = on_quiet
+
+    def _check(self) -> None:
+        system = self._system
+        with self._lock:
+            epochs = [worker.epoch for worker in system.workers]
+            if not all(worker.quiet() for worker in system.workers):
+                return
+            if any(tally[WORK] for tally in system.tallies):
+                return
+            waiting = (
+                system.outside_asks
+                or any(tally[ASK] for tally in system.tallies)
+                or any(cell.depth() for cell in list(system.sleepers))
+            )
+            if epochs != [worker.epoch for worker in system.workers]:
+                return
+            due = [key for key, each in self._waiters.copy().items() if each[0] or not waiting]
+            waiters = [self._waiters.pop(key, None) for key in due]
+            if not self._waiters:
+                self._listen(None)
+        for waiter in waiters:
+            if waiter is not None:
+                waiter[1]()

@@ -1,0 +1,149 @@
+"""The end of a runtime.
+
+Every actor drains. Then, each time that nothing is left to run, the newest top-level actor is
+stopped, so whatever it flushes has arrived before the next one closes. If nothing is left to run
+and it has not ended, it waits for asks that nobody can answer, and those fail.
+"""
+
+import threading
+from collections.abc import Callable
+
+from .._address import nothing
+from .._services.askers import Asking
+from .._services.cell import DEAD, Cell
+from .._services.reports import ask_failed, logger
+from .._services.system import System
+from .._worker.worker import CoreWorker
+from .drain import drain_for_shutdown, stop
+from .end import kill
+from .idle import Idleness
+
+
+class Milestone:
+    """Callbacks for something that happens once. Safe from any thread."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._callbacks: list[Callable[[], object]] | None = []
+
+    def add(self, callback: Callable[[], object]) -> None:
+        with self._lock:
+            if self._callbacks is not None:
+                self._callbacks.append(callback)
+                return
+        callback()
+
+    def reach(self) -> None:
+        with self._lock:
+            callbacks, self._callbacks = self._callbacks, None
+        for callback in callbacks or ():
+            callback()
+
+
+class Shutdown:
+    """Safe from any thread."""
+
+    def __init__(self, system: System, idleness: Idleness) -> None:
+        self.error: BaseException | None = None
+        self.begun, self.failed, self.closed = Milestone(), Milestone(), Milestone()
+        self._system = system
+        self._lock = system.actors.lock
+        self._idleness = idleness
+        self._roots: list[Cell] = []  # Yet to be stopped, oldest first.
+        self._current: Cell | None = None
+        self._killing = False
+        self._running = len(system.workers)
+
+    def begin(self) -> None:
+        """Begin the graceful end."""
+        with self._lock:
+            if self._system.draining:
+                return
+            self._system.draining = True
+            self._system.on_late_spawn = self._late_spawn
+            self._roots = [cell for cell in self._system.actors.everyone() if cell.parent is None]
+            if not self._killing:
+                for worker in self._system.workers:
+                    worker.post(self._drain_all, worker)
+        self._idleness.wait(self._step, despite_asks=True)
+        self.begun.reach()
+
+    def abort(self, error: BaseException | None = None) -> None:
+        """Kill every actor. The first `error` is kept for whoever hosts the runtime."""
+        with self._lock:
+            if error is not None and self.error is None:
+                self.error = error
+            elif error is not None and not isinstance(error, KeyboardInterrupt):
+                logger.error("another error while the runtime was ending", exc_info=error)
+            if not self._killing:
+                self._killing = True
+                for cell in reversed(self._system.actors.everyone()):
+                    if cell.parent is None:
+                        cell.worker.call(kill, cell)
+        self.begin()
+        if error is not None:
+            self.failed.reach()
+
+    def _drain_all(self, worker: CoreWorker) -> None:
+        for cell in self._system.actors.on_worker(worker.index):
+            drain_for_shutdown(cell)
+
+    def _late_spawn(self, cell: Cell) -> None:
+        if cell.parent is None:
+            self._roots.append(cell)
+        # Posted, so that it comes behind what the spawner is about to send.
+        cell.worker.post(kill if self._killing else drain_for_shutdown, cell)
+
+    def _step(self) -> None:
+        system = self._system
+        if self._current is not None and not _is_dead(self._current):
+            self._current.worker.post(_fail_asks, self._current)
+        else:
+            with self._lock:
+                system.closed = not len(system.actors)
+                self._stop_next()
+        if not system.closed:
+            self._idleness.wait(self._step, despite_asks=True)
+            return
+        for ask in list(system.outside_asks):
+            ask.fail(ask_failed("the runtime shut down before the answer came", None))
+        for worker in system.workers:
+            worker.retire(self._retired)
+            worker.post(nothing, None)
+
+    def _stop_next(self) -> None:
+        """Stop the newest actor, along with any before it whose end nobody can notice."""
+        observed = self._system.reports.observers
+        while self._roots:
+            self._current = cell = self._roots.pop()
+            if _is_dead(cell):
+                continue
+            cell.worker.post(stop, cell)
+            life = cell.life
+            involved = life and (life.handles or life.children or life.watchers or life.taken)
+            if observed or involved or cell.kind.drains or cell.kind.stops:
+                return
+
+    def _retired(self) -> None:
+        with self._lock:
+            self._running -= 1
+            if self._running:
+                return
+        self.closed.reach()
+
+
+def _is_dead(cell: Cell) -> bool:
+    return cell.life is not None and cell.life.stage == DEAD
+
+
+def _fail_asks(cell: Cell) -> None:
+    """Fail the asks of the actor that this one's end is waiting for."""
+    while (child := cell.enliven().ending_child) is not None:
+        if child.worker is not cell.worker:
+            child.worker.post(_fail_asks, child)
+            return
+        cell = child
+    for handle in list(cell.enliven().handles):
+        if isinstance(handle, Asking):
+            why = f"the runtime is shutting down, and nothing can answer the {handle.describe()}"
+            handle.pending.fail(ask_failed(why, None))

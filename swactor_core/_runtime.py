@@ -1,0 +1,207 @@
+"""`Runtime`: what code outside actors uses."""
+
+import contextvars
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, TypeVarTuple
+
+from . import _statistics, _wiring
+from ._actor import Actor
+from ._address import Address, Cancel, Reply, not_an_address
+from ._checks import check_count, check_plain
+from ._config import RuntimeConfig
+from ._context import fail_reply
+from ._engine import Clock, Engine
+from ._events import Event
+from ._lifecycle.idle import Idleness
+from ._lifecycle.shutdown import Shutdown
+from ._lifecycle.start import spawn
+from ._policies import Policy
+from ._services import names, tasks
+from ._services.system import System, closed_error
+from ._statistics import ActorInfo, Statistics
+from ._trace import Recorder, Trace
+from ._wiring import WiredCell
+
+M = TypeVar("M")
+Ts = TypeVarTuple("Ts")
+
+
+class Runtime:
+    """A set of actors and the workers that run them. Every method is safe from any thread.
+
+    With an engine, call `run()` once. With none, call `tick()` whenever actors should run.
+    Raises `CapabilityError` if the engine and clock do not offer what `config.requires`.
+    """
+
+    def __init__(
+        self,
+        config: RuntimeConfig | None = None,
+        engine: Engine | None = None,
+        clock: Clock | None = None,
+    ) -> None:
+        for name, value, kind in (
+            ("config", config, RuntimeConfig),
+            ("engine", engine, Engine),
+            ("clock", clock, Clock),
+        ):
+            if value is not None and (isinstance(value, type) or not isinstance(value, kind)):
+                raise TypeError(f"{name} must be an instance of {kind.__name__}, not {value!r}")
+        self._system = system = System(config or RuntimeConfig(), engine, clock)
+        self._engine = engine
+        self._idleness = Idleness(system)
+        self._shutdown = Shutdown(system, self._idleness)
+        self._recorder = Recorder(system)
+        self._context = contextvars.copy_context()
+        self._tick_lock = threading.RLock()
+        self._driven = self._raised = False
+        for worker in system.workers:
+            worker.on_fatal = self._shutdown.abort
+
+    @property
+    def config(self) -> RuntimeConfig:
+        """Its settings."""
+        return self._system.config
+
+    def spawn(
+        self,
+        factory: Callable[[*Ts], Actor[M]],
+        *args: *Ts,
+        name: str | None = None,
+        supervise: Policy | None = None,
+        worker: int | None = None,
+    ) -> Address[M]:
+        """Start a top-level actor from `factory(*args)`, which is called here and at each restart.
+
+        `name` is for `lookup`, and raises `NameTakenError` if it is in use. `supervise` and
+        `worker` override the config's policy and placement.
+        """
+        return spawn(WiredCell(), self._system, None, factory, args, name, supervise, worker)
+
+    def send_to(self, to: Address[M], msg: M) -> None:
+        """Send a message. It never blocks; what cannot be handled becomes a `DeadLetter`."""
+        if self._system.closed:
+            raise closed_error()
+        try:
+            route = to._route
+        except AttributeError:
+            raise not_an_address(to) from None
+        route.deliver(msg)
+
+    def fail(self, reply: Reply[Any], error: Exception) -> None:
+        """Make the ask behind `reply` raise `error`."""
+        fail_reply(reply, error)
+
+    def deliver_to(self, addr: Address[M]) -> Callable[[M], None]:
+        """Return a function that sends to `addr` and never raises, even after the runtime's end."""
+        return tasks.deliverer(self._system, addr, [None])
+
+    def stop(self, addr: Address[Any]) -> None:
+        """End an actor gracefully: it handles what is queued, drains, and finishes its work."""
+        _wiring.stop(addr)
+
+    def kill(self, addr: Address[Any]) -> None:
+        """End an actor now: its mail becomes dead letters and its work is cancelled."""
+        _wiring.kill(addr)
+
+    def lookup(self, name: str) -> Address[Any] | None:
+        """The actor that has this name, or `None`."""
+        return self._system.names.get(name)
+
+    def publish(self, group: Hashable, msg: object) -> None:
+        """Send `msg` to every member of `group`, in the order in which they joined."""
+        if self._system.closed:
+            raise closed_error()
+        for member in names.members(self._system, group):
+            member._route.deliver(msg)
+
+    def subscribe(self, observer: Callable[[Event], object]) -> Cancel:
+        """Call `observer` with each event, until the returned function is called.
+
+        It runs on the thread that caused the event and must not wait. Its errors are logged.
+        """
+        check_plain("an observer", observer)
+        return self._system.reports.subscribe(observer)
+
+    def statistics(self) -> Statistics:
+        """Counts for the runtime and each worker. It takes time in proportion to the actors."""
+        return _statistics.statistics(self._system)
+
+    def actors(self) -> list[ActorInfo]:
+        """What each living actor is doing, oldest first."""
+        return _statistics.actors(self._system)
+
+    def dump(self) -> str:
+        """The tree of actors as text, with what each has queued and is waiting for."""
+        return _statistics.dump(self._system)
+
+    @contextmanager
+    def trace(self, limit: int = 100_000) -> Iterator[Trace]:
+        """Record the last `limit` messages that are handled during the `with` block."""
+        check_count("limit", limit)
+        trace = Trace(limit=limit)
+        self._set_traces(lambda traces: [*traces, trace])
+        try:
+            yield trace
+        finally:
+            self._set_traces(lambda traces: [each for each in traces if each is not trace])
+
+    def shutdown(self) -> None:
+        """Begin the graceful end, and return.
+
+        Once the last actor has ended, `spawn`, `send_to` and `ask` raise `RuntimeClosedError`.
+        """
+        self._shutdown.begin()
+
+    def run(self) -> None:
+        """Hand the workers to the engine. Whatever was sent before is kept."""
+        if self._engine is None:
+            raise RuntimeError("run() needs an engine: without one, call tick()")
+        with self._tick_lock:
+            if self._driven:
+                raise RuntimeError("this runtime is already running")
+            self._driven = True
+        for worker in self._system.workers:
+            worker.attach(self._engine.host_worker(worker))
+
+    def tick(self) -> bool:
+        """Give each ready actor one turn. Return whether there was anything to do.
+
+        A failure that escalates to the top, or a `BaseException`, kills all actors and is
+        raised from here.
+        """
+        if self._engine is not None:
+            raise RuntimeError("this runtime's engine does the ticking: call run() once instead")
+        with self._tick_lock:
+            if self._driven:
+                raise RuntimeError("tick() cannot be called from a handler")
+            self._driven = True
+            try:
+                worked = self._context.run(self._round)
+                if self._shutdown.error is not None and not self._raised:
+                    self._raised = True
+                    while self._context.run(self._round):
+                        pass
+                    raise self._shutdown.error
+            finally:
+                self._driven = False
+        return worked
+
+    def _round(self) -> bool:
+        worked = False
+        for worker in self._system.workers:
+            if worker.finished or worker.quiet():
+                continue
+            worked = True
+            worker.receive(worker.envelope)
+            worker.receive(worker.deferred)
+            worker.round()
+        return worked
+
+    def _set_traces(self, change: Callable[[list[Trace]], list[Trace]]) -> None:
+        recorder = self._recorder
+        with self._system.actors.lock:
+            recorder.traces = change(recorder.traces)
+            for worker in self._system.workers:
+                worker.tracer = recorder if recorder.traces else None

@@ -1,0 +1,165 @@
+"""The asking side: an actor's asks, and asking many at once."""
+
+import threading
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+import outcome
+
+from .._address import Address, Cancel, Route, nothing, route_of
+from .._checks import check_plain, check_seconds
+from .._context import Args, Fn, Handle
+from .asks import Ask
+from .cell import Cell
+from .handles import Owned
+from .system import ASK, WORK, System
+
+Outcomes = dict[Address[Any], "outcome.Maybe[Any]"]
+
+
+class Gather:
+    """Asks to many targets that end together, under one deadline. Safe from any thread."""
+
+    def __init__(
+        self,
+        system: System,
+        asker: Cell | None,
+        targets: Iterable[Address[Any]],
+        done: Callable[[Outcomes], object],
+    ) -> None:
+        self._system = system
+        self._done = done
+        self._lock = threading.Lock()
+        self._cancel_timer: Cancel = nothing
+        routes = {target: route_of(target) for target in targets}
+        self._outcomes: dict[Address[Any], Any] = dict.fromkeys(routes)
+        self._asks = [
+            (route, Ask(system, asker, partial(self._answered, target)))
+            for target, route in routes.items()
+        ]
+        self._left = len(routes) + 1  # One more for `send`, so that it cannot end under it.
+
+    def send(self, make: Fn, args: Args, timeout: float | None) -> None:
+        """Send every request, or raise with all of them given up."""
+        try:
+            check_timeout(self._system, timeout)
+            for route, ask in self._asks:
+                ask.send(route, make, args)
+        except BaseException:
+            self.cancel()
+            raise
+        if timeout is not None:
+            self._cancel_timer = self._system.clock.timer(timeout, partial(self._expire, timeout))
+        self._count()
+
+    def cancel(self) -> None:
+        """Give up those that are not yet answered."""
+        self._cancel_timer()
+        for _, ask in self._asks:
+            ask.cancel()
+
+    def fail(self, error: Exception) -> None:
+        """Fail those that are not yet answered."""
+        for _, ask in self._asks:
+            ask.fail(error)
+
+    def _expire(self, timeout: float) -> None:
+        for route, ask in self._asks:
+            expire(ask, route, timeout)
+
+    def _answered(self, target: Address[Any], value: Any, error: Exception | None) -> None:
+        self._outcomes[target] = outcome.Value(value) if error is None else outcome.Error(error)
+        self._count()
+
+    def _count(self) -> None:
+        with self._lock:
+            self._left -= 1
+            if self._left:
+                return
+        self._cancel_timer()
+        self._done(self._outcomes)
+
+
+class Asking(Owned):
+    """An actor's ask. One to another process counts as work: that side may yet answer."""
+
+    __slots__ = ("pending", "whom")
+
+    noun = "an ask"
+
+    pending: Ask | Gather
+    whom: Route | int
+
+    def describe(self) -> str:
+        whom = self.whom
+        return f"ask to {f'{whom} actors' if isinstance(whom, int) else whom.describe()}"
+
+    def answered(self, value: Any, error: Exception | None) -> None:
+        result = outcome.Value(value) if error is None else outcome.Error(error)
+        self.cell.worker.call(self.arrive, result)
+
+
+def check_timeout(system: System, timeout: float | None) -> None:
+    if timeout is not None:
+        check_seconds("timeout", timeout)
+        system.need("TIMERS", "an ask's timeout")
+
+
+def expire(pending: Ask, route: Route, timeout: float) -> None:
+    if not pending.ended:
+        pending.fail(TimeoutError(f"{route.describe()} did not answer in {timeout} s"))
+
+
+def ask(
+    cell: Cell,
+    to: Address[Any],
+    make: Fn,
+    args: Args,
+    then: Fn,
+    limit: float | None,
+    pause: bool,
+    /,
+) -> Handle:
+    route = route_of(to)
+    system = cell.system
+    check_plain("`then`", then)
+    if limit is not None:
+        check_timeout(system, limit)
+    asking = Asking(cell, WORK if route.external else ASK, then, pause)
+    asking.whom = route
+    asking.pending = pending = Ask(system, cell, asking.answered)
+    asking.undo = pending.cancel
+    try:
+        pending.send(route, make, args)
+    except BaseException:
+        asking.withdraw()
+        raise
+    if limit is not None:
+        pending.when_ended(system.clock.timer(limit, partial(expire, pending, route, limit)))
+    return asking
+
+
+def ask_all(
+    cell: Cell,
+    to: Iterable[Any],
+    make: Fn,
+    args: Args,
+    then: Fn,
+    limit: float | None,
+    pause: bool,
+    /,
+) -> Handle:
+    targets = list(to)
+    external = [route_of(target).external for target in targets]
+    check_plain("`then`", then)
+    asking = Asking(cell, WORK if any(external) else ASK, then, pause)
+    asking.whom = len(targets)
+    asking.pending = gather = Gather(cell.system, cell, targets, asking.complete)
+    asking.undo = gather.cancel
+    try:
+        gather.send(make, args, limit)
+    except BaseException:
+        asking.withdraw()
+        raise
+    return asking

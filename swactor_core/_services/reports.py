@@ -1,0 +1,129 @@
+"""Events, dead letters and the log: how nothing gets lost silently."""
+
+import gc
+import logging
+import threading
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from .._address import Address, Cancel, Reply
+from .._checks import suspends
+from .._errors import AskFailedError
+from .._events import ActorFailed, DeadLetter, DeadLetterReason, Event
+from .._worker.worker import invoke
+
+logger = logging.getLogger("swactor")
+
+# An observer may cause events of its own, say by forwarding to a dead actor. That must end.
+_MAX_NESTING = 3
+
+
+def replies_in(msg: object) -> list[Reply[Any]]:
+    """The replies that are `msg` itself or its direct fields."""
+    fields: list[Any] = [msg, *gc.get_referents(msg)]
+    if type(msg).__dictoffset__:
+        fields += vars(msg).values()
+    return [field for field in fields if issubclass(type(field), Reply)]
+
+
+def ask_failed(why: str, cause: Exception | None) -> AskFailedError:
+    """Build the error of an ask that can no longer be answered."""
+    error = AskFailedError(why)
+    error.__cause__ = cause
+    return error
+
+
+def drop_locals(error: BaseException) -> None:
+    """Stop a logged error from keeping an actor's state, and the replies in it, alive."""
+    seen: set[int] = set()
+    pending: list[BaseException | None] = [error]
+    while pending:
+        each = pending.pop()
+        if each is None or id(each) in seen:
+            continue
+        seen.add(id(each))
+        pending += (each.__cause__, each.__context__)
+        if isinstance(each, BaseExceptionGroup):
+            pending += each.exceptions
+        elif isinstance(each, AttributeError):
+            each.obj = None
+        entry = each.__traceback__
+        while entry is not None:
+            # Clearing the frame of a coroutine that is only suspended would close it.
+            if not suspends(entry.tb_frame.f_code):
+                try:  # noqa: SIM105
+                    entry.tb_frame.clear()
+                except RuntimeError:  # It is still running.
+                    pass
+            entry = entry.tb_next
+
+
+class Reports:
+    """One runtime's observers and counts. Safe from any thread."""
+
+    def __init__(self) -> None:
+        self.observers: dict[object, Callable[[Event], object]] = {}
+        self.counts: Counter[str] = Counter()
+        self._repeats: Counter[tuple[object, ...]] = Counter()
+        self._lock = threading.Lock()
+        self._nesting = threading.local()
+
+    def subscribe(self, observer: Callable[[Event], object]) -> Cancel:
+        key = object()
+        self.observers[key] = observer
+        return partial(self.observers.pop, key, None)
+
+    def count(self, what: str) -> None:
+        with self._lock:
+            self.counts[what] += 1
+
+    def emit(self, event: Event) -> None:
+        if not self.observers:
+            return
+        depth = getattr(self._nesting, "depth", 0)
+        if depth >= _MAX_NESTING:
+            return
+        self._nesting.depth = depth + 1
+        try:
+            for observer in list(self.observers.values()):
+                try:
+                    invoke(observer, event)
+                except Exception:
+                    logger.exception("an observer failed on %s", type(event).__name__)
+        finally:
+            self._nesting.depth = depth
+
+    def failure(self, address: Address[Any], error: Exception, where: str, msg: Any) -> None:
+        """Report an error from an actor's code, and fail the asks that its message carried."""
+        subject = f" on {type(msg).__name__}" if msg is not None or where == "handle" else ""
+        summary = f"{address._route.describe()} failed in {where}{subject}"
+        logger.error("%s", summary, exc_info=error)
+        self.count("failures")
+        self.emit(ActorFailed(address, error, msg))
+        for reply in replies_in(msg):
+            reply._route.fail(ask_failed(f"{summary}: {error!r}", error))
+        drop_locals(error)
+
+    def dead_letter(
+        self, to: Address[Any], msg: Any, reason: DeadLetterReason, cause: Exception | None = None
+    ) -> None:
+        """Report a message that will never be handled, and fail the asks that it carried."""
+        late = reason is DeadLetterReason.LATE_REPLY
+        with self._lock:
+            self.counts["dead_letters"] += 1
+            self.counts["late_replies"] += late
+            self._repeats[type(msg), reason] = seen = self._repeats[type(msg), reason] + 1
+        # The core has no clock of its own, so the log thins out by count: 1, 2, 4, 8, ...
+        if not late and seen & (seen - 1) == 0:
+            logger.warning(
+                "dead letter: %s to %s: %s (%d like it so far)",
+                *(type(msg).__name__, to._route.describe(), reason.value, seen),
+            )
+        for reply in replies_in(msg):
+            why = f"{type(msg).__name__} did not reach {to._route.describe()}: {reason.value}"
+            reply._route.fail(ask_failed(why, cause))
+        # Forwarding an event to a dead actor on another worker would otherwise never end.
+        if not isinstance(msg, DeadLetter):
+            self.emit(DeadLetter(to, msg, reason))

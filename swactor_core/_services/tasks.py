@@ -1,0 +1,163 @@
+"""Tasks and blocking calls that an actor owns, and the deliver handles that they report through."""
+
+import inspect
+from collections.abc import Callable
+from functools import partial
+from types import MethodType
+from typing import Any
+
+import outcome
+
+from .._address import Address, Cancel, nothing, route_of
+from .._checks import check_plain
+from .._context import Args, Ctx, Fn, Handle
+from .._engine import Done, Job
+from .._events import DeadLetterReason
+from .cell import ENDING, Cell, Life
+from .handles import Owned
+from .reports import logger
+from .system import DAEMON, WORK, System
+
+
+class Task(Owned):
+    """A job on the engine. Even when cancelled, it is held until the job has really ended."""
+
+    __slots__ = ("name", "running")
+
+    noun = "a task or blocking call"
+
+    def __init__(
+        self,
+        cell: Cell,
+        job: Job,
+        start: Callable[[Job, Done], Cancel],
+        then: Fn | None,
+        pause: bool,
+    ) -> None:
+        super().__init__(cell, DAEMON if job.daemon else WORK, then, pause)
+        self.name = job.name
+        self.running = True
+        try:
+            self.undo = start(job, self.complete)
+        except BaseException:
+            self.running = False
+            self.withdraw()
+            raise
+
+    def describe(self) -> str:
+        return f"{'daemon' if self.kind == DAEMON else 'work'} {self.name}"
+
+    def withdraw(self) -> None:
+        life = self.life
+        if life is None or not self.running:
+            super().withdraw()
+            return
+        self.cancelled = True
+        if self.kind == DAEMON:  # Its cleanup is worth waiting for.
+            self.kind = WORK
+            life.tally[DAEMON] -= 1
+            life.tally[WORK] += 1
+            life.awaited += 1
+        undo, self.undo = self.undo, nothing
+        undo()
+
+    def arrive(self, result: "outcome.Maybe[Any] | None") -> None:
+        self.running = False
+        self.undo = nothing
+        if isinstance(result, outcome.Error) and not isinstance(result.error, Exception):
+            self.cell.worker.on_fatal(result.error)
+            self.withdraw()
+        elif self.cancelled or (self.then is None and isinstance(result, outcome.Value)):
+            self.result = result
+            self.withdraw()
+        else:
+            lost = result is None
+            super().arrive(
+                outcome.Error(RuntimeError("the engine cancelled it")) if lost else result
+            )
+
+    def resume(self, cell: Cell, then: Any, result: Any) -> None:
+        if then is None:
+            cell.fail(result.error, self.describe())
+        else:
+            super().resume(cell, then, result)
+
+    def unheard(self, result: Any) -> None:
+        if isinstance(result, outcome.Error):
+            logger.error(
+                "%s of %s failed, and was cancelled before its actor heard",
+                *(self.describe(), self.cell.describe()),
+                exc_info=result.error,
+            )
+
+
+def spawn_task(
+    cell: Cell, fn: Fn, args: Args, then: Fn | None, pause: bool, daemon: bool, /
+) -> Handle:
+    cell.system.need("TASKS", "spawn_task")
+    if pause and daemon:
+        raise ValueError("a daemon never ends, so pause=True would hold messages for ever")
+    _check_work("spawn_task", fn, args, then)
+    return Task(cell, Job(fn, args, daemon), cell.system.engine.spawn, then, pause)
+
+
+def spawn_blocking(
+    cell: Cell, fn: Fn, args: Args, then: Fn | None, pause: bool, pinned: bool, /
+) -> Handle:
+    cell.system.need("BLOCKING", "spawn_blocking")
+    _check_work("spawn_blocking", fn, args, then)
+    if inspect.iscoroutinefunction(fn):
+        raise TypeError(f"{Job(fn).name} is async: use spawn_task, not spawn_blocking")
+    job = Job(fn, args)
+    if pinned:
+        life = cell.starter(Task.noun)
+        job.pin = life.pin = life.pin or object()
+    return Task(cell, job, cell.system.engine.spawn_blocking, then, pause)
+
+
+def release_thread(cell: Cell, life: Life) -> None:
+    """End the thread of an incarnation's pinned calls."""
+    job = Job(nothing, pin=life.pin, last=True)
+    life.pin = None
+    Task(cell, job, cell.system.engine.spawn_blocking, None, False)
+
+
+def deliver_to(cell: Cell, address: Address[Any], /) -> Callable[[Any], None]:
+    life = cell.enliven()
+    if life.lease is None:
+        life.lease = [None] if life.stage < ENDING else []
+    return deliverer(cell.system, address, life.lease)
+
+
+def deliverer(system: System, address: Address[Any], lease: list[None]) -> Callable[[Any], None]:
+    """Return a function that sends for as long as `lease` is not empty, and never raises."""
+    route_of(address)
+    return partial(deliver, system, address, lease)
+
+
+def deliver(system: System, address: Address[Any], lease: list[None], msg: Any) -> None:
+    if not lease:
+        system.reports.dead_letter(address, msg, DeadLetterReason.SENDER_ENDED)
+        return
+    try:
+        address._route.deliver(msg)
+    except Exception as error:
+        logger.error("%r refused %s", address, type(msg).__name__, exc_info=error)
+        system.reports.dead_letter(address, msg, DeadLetterReason.REFUSED, error)
+
+
+def _check_work(call: str, fn: Any, args: Args, then: Fn | None) -> None:
+    if not callable(fn):
+        if inspect.iscoroutine(fn):
+            fn.close()
+        raise TypeError(f"write {call}(fn, arg), not {call}(fn(arg)): got {type(fn).__name__}")
+    if then is not None:
+        check_plain("`then`", then)
+    if isinstance(fn, partial):
+        args += (fn.func, *fn.args, *fn.keywords.values())
+    for value in (fn, *args):
+        if type(value.__self__ if type(value) is MethodType else value) is Ctx:
+            raise TypeError(
+                f"a ctx works only during its turn, so {call} cannot take one: return the result "
+                "to `then`, or pass ctx.deliver_to(address)"
+            )

@@ -1,0 +1,247 @@
+"""A worker: takes in envelopes, and gives ready actors their turns.
+
+Everything here but `post`, `call` and `defer` runs on one thread at a time, the one that the
+engine drives it on. Idle actors are in no queue, so they cost nothing.
+"""
+
+from __future__ import annotations
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from threading import get_ident
+from typing import Any, Protocol, TypeVar
+
+from .._address import nothing
+from .._config import RuntimeConfig
+from .._engine import Deposit
+from .._envelope import Envelope
+from .mailbox import Mailbox
+
+T = TypeVar("T")
+
+
+class Tracer(Protocol):
+    """Runs items in the worker's place while a trace is on."""
+
+    def run(self, box: Any, is_signal: bool, item: Any, /) -> None: ...
+
+
+def invoke(fn: Callable[..., T], *args: Any) -> T:
+    """Call user code. A host that shields the core from Ctrl-C lifts the shield here."""
+    return fn(*args)
+
+
+def run_item(box: Mailbox, is_signal: bool, item: Any) -> None:
+    """Run one signal or message."""
+    if is_signal:
+        item.run(box)
+        return
+    try:
+        box.actor.handle(box.ctx, item)
+    except Exception as error:
+        box.fail(error, "handle", item)
+
+
+class _Errands:
+    """Stands in an envelope where a mailbox would, for a call instead of a message."""
+
+    _open = None
+
+    def push(self, errand: tuple[Callable[[Any], object], Any]) -> None:
+        errand[0](errand[1])
+
+
+class CoreWorker:
+    """The implementation of `Worker`."""
+
+    def __init__(self, index: int, config: RuntimeConfig) -> None:
+        self.index = index
+        self.config = config
+        self.ready: deque[Mailbox] = deque()
+        self.envelope = Envelope()
+        self.deferred = Envelope(from_finalizer=True)
+        self.deposit: Deposit = nothing
+        self.thread = 0  # Who is in `receive` or `tick`.
+        self.handled = 0
+        self.finished = False
+        self.tracer: Tracer | None = None
+        self.on_fatal: Callable[[BaseException], object] = nothing
+        # `busy` lasts from a receive to the tick that leaves nothing ready, and `epoch` counts
+        # the receives, so that other threads can tell whether this worker stayed quiet.
+        self.busy = False
+        self.epoch = 0
+        self.on_quiet: Callable[[], object] | None = None
+        self._on_retired: Callable[[], object] | None = None
+        self._afterlife = threading.RLock()
+        self._errands = _Errands()
+
+    def post(self, fn: Callable[[T], object], arg: T) -> None:
+        """Have the worker call `fn(arg)`, behind everything already in its inbox."""
+        self.envelope.items.extend((self._errands, (fn, arg)))
+        self._hand_over(self.envelope)
+
+    def call(self, fn: Callable[[T], object], arg: T) -> None:
+        """Like `post`, but at once from the worker itself: in order with a send, either way."""
+        if self.thread and self.thread == get_ident():
+            fn(arg)
+        else:
+            self.post(fn, arg)
+
+    def defer(self, fn: Callable[[T], object], arg: T) -> None:
+        """Like `post`, from a finalizer."""
+        self.deferred.items.extend((self._errands, (fn, arg)))
+        self._hand_over(self.deferred)
+
+    def attach(self, deposit: Deposit) -> None:
+        """Use this inbox from now on, beginning with what was sent before."""
+        self.deposit = deposit
+        for envelope in (self.envelope, self.deferred):
+            envelope.deposited = False
+            if envelope.items:
+                self._hand_over(envelope)
+
+    def retire(self, then: Callable[[], object]) -> None:
+        """Finish as soon as nothing is ready, so that the engine's loop ends, and call `then`."""
+        self._on_retired = then
+
+    def quiet(self) -> bool:
+        """Whether there is nothing to receive or run."""
+        return not (self.envelope.items or self.deferred.items or self.busy)
+
+    def next_up(self) -> str | None:
+        return self.ready[0].describe() if self.ready else None
+
+    def receive(self, envelope: Envelope) -> None:
+        if not self.finished:
+            self._sort(envelope)
+
+    def tick(self, budget: int, turn: int = 0) -> bool:
+        """A `turn` overrides the budget as the length of a turn that has begun."""
+        if self.finished:
+            return False
+        ready = self.ready
+        self.thread = get_ident()
+        left = budget
+        box = ctx = msg = None
+        try:
+            while left > 0 and ready:
+                box = ready.popleft()
+                ctx = box.ctx
+                if box.plain and self.tracer is None:
+                    # Idle before the handler runs: a send to itself then queues it again.
+                    msg = box.slot
+                    box.slot = None
+                    box._idle = ctx._turn = ready
+                    left -= 1
+                    try:
+                        box.actor.handle(ctx, msg)
+                    except Exception as error:
+                        box.fail(error, "handle", msg)
+                else:
+                    left -= self._turn(box, turn or left) or 1
+                ctx._turn = False
+        except BaseException as error:
+            if ctx is not None:
+                ctx._turn = False
+            self.on_fatal(error)
+        # A traceback keeps this frame, which must not keep a forgotten Reply alive.
+        box = msg = None
+        self.thread = 0
+        self.handled += budget - left
+        if ready:
+            return True
+        self.busy = False
+        if self._on_retired is not None:
+            # From here on, senders sort their own mail, so that none goes unreported.
+            self.finished = True
+            self.attach(self._receive_late)
+            self._on_retired()
+        if self.on_quiet is not None:
+            self.on_quiet()
+        return False
+
+    def round(self) -> None:
+        """Give one turn to each actor that is ready now."""
+        for _ in range(len(self.ready)):
+            self.tick(1, self.config.mailbox_waterlevel)
+        self.tick(0)
+
+    def _turn(self, box: Mailbox, limit: int) -> int:
+        """Give a turn to a mailbox that holds anything but one plain message."""
+        ctx, tracer, queue = box.ctx, self.tracer, box.queue
+        ctx._turn = self.ready if tracer is None else True
+        run = run_item if tracer is None else tracer.run
+        if queue is None and box.lane is None:
+            item, box.slot = box.slot, None
+            is_signal, box.plain = not box.plain, True
+            box._idle = self.ready
+            run(box, is_signal, item)
+            return 1
+        limit = min(limit, self.config.mailbox_waterlevel)
+        done = 0
+        try:
+            if queue is not None and box.lane is None and tracer is None:
+                actor = box.actor
+                for done in range(1, min(limit, len(queue)) + 1):  # noqa: B007
+                    item = queue.popleft()
+                    try:
+                        actor.handle(ctx, item)
+                    except Exception as error:
+                        box.fail(error, "handle", item)
+                    if box.lane is not None:
+                        break
+                return done
+            lane = box.detour()
+            while done < limit:
+                if lane.urgent:
+                    run(box, True, lane.urgent.popleft())
+                elif lane.held or not box.queue:
+                    break
+                elif (item := box.queue.popleft()) is box:
+                    lane.marks -= 1
+                    run(box, True, box.queue.popleft())
+                else:
+                    run(box, False, item)
+                done += 1
+            return done
+        finally:
+            item = actor = None  # type: ignore[assignment]
+            box.rest()
+
+    def _sort(self, envelope: Envelope) -> None:
+        self.busy = True
+        self.epoch += 1
+        self.thread = get_ident()
+        envelope.deposited = False
+        items = envelope.items.copy()
+        ready = self.ready
+        pairs = iter(items)
+        for target, item in zip(pairs, pairs):  # noqa: B905
+            try:
+                if target._open is ready:
+                    target.queue.append(item)
+                else:
+                    target.push(item)
+            except BaseException as error:
+                self.on_fatal(error)
+        # Only now, so that `has_room` never misses a message between inbox and mailbox.
+        del envelope.items[: len(items)]
+        self.thread = 0
+
+    def _hand_over(self, envelope: Envelope) -> None:
+        if not envelope.deposited:
+            envelope.deposited = True
+            self.deposit(envelope)
+
+    def _receive_late(self, _: Envelope) -> None:
+        with self._afterlife:
+            if self.thread:  # An observer of a dead letter is sending: the loop below has it.
+                return
+            self.envelope.deposited = self.deferred.deposited = False
+            while self.envelope.items or self.deferred.items:
+                self._sort(self.envelope)
+                self._sort(self.deferred)
+            self.busy = False
+        if self.on_quiet is not None:
+            self.on_quiet()

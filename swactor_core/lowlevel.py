@@ -1,0 +1,218 @@
+"""For those who write engines, transports and patterns.
+
+The callback forms here never wait. Callbacks run on any thread, and must neither block nor raise.
+"""
+
+from collections.abc import Callable, Iterable
+from types import FunctionType
+from typing import Any
+
+from ._address import Address, Cancel, Reply, ReplyRoute, Route, reply_route_of, route_of
+from ._checks import check_count, check_plain, check_seconds
+from ._context import Ctx, Handle
+from ._engine import Capability, Clock, Deposit, Done, Engine, Job, Worker
+from ._envelope import Envelope
+from ._events import DeadLetterReason
+from ._lifecycle import end
+from ._lifecycle.steps import UrgentStep
+from ._policies import Delegate
+from ._runtime import Runtime
+from ._services import asks, tasks, watches
+from ._services.askers import Gather, Outcomes
+from ._services.cell import Cell
+from ._services.handles import Owned
+from ._services.reports import replies_in
+from ._services.supervision import RestartBudget
+from ._services.system import closed_error
+from ._services.watches import Ending
+from ._timer_heap import TimerHeap
+from ._wiring import local
+from ._worker.worker import CoreWorker, invoke
+
+__all__ = [
+    "SHIELDED",
+    "Ask",
+    "Cancel",
+    "Capability",
+    "Clock",
+    "Delegate",
+    "Deposit",
+    "Done",
+    "Ending",
+    "Engine",
+    "Envelope",
+    "Job",
+    "ReplyRoute",
+    "RestartBudget",
+    "Route",
+    "TimerHeap",
+    "Worker",
+    "abort",
+    "ask",
+    "ask_all",
+    "check_count",
+    "check_open",
+    "check_plain",
+    "check_seconds",
+    "dead_letter",
+    "expose_user_code",
+    "failure_of",
+    "replies_in",
+    "reply_route_of",
+    "revive",
+    "route_of",
+    "suspend",
+    "when_closed",
+    "when_ending",
+    "when_failed",
+    "when_idle",
+    "when_shutdown",
+]
+
+
+class Ask(asks.Ask):
+    """A pending ask that no actor owns. Wrap it in `Reply(ask)` exactly once.
+
+    `done(value, error)` runs once, unless `cancel()` returns `True` first.
+    """
+
+    __slots__ = ()
+
+    def __init__(self, runtime: Runtime, done: asks.Answered) -> None:
+        super().__init__(runtime._system, None, done)
+
+
+def ask(
+    runtime: Runtime,
+    to: Address[Any],
+    make: Callable[..., Any],
+    args: tuple[Any, ...],
+    done: asks.Answered,
+) -> Callable[[], bool]:
+    """Send `make(*args, reply)`, and call `done(value, error)` once.
+
+    The returned function gives up, and says whether it was in time to keep `done` from running.
+    """
+    system = runtime._system
+    route = route_of(to)
+    pending = asks.Ask(system, None, done)
+    if system.closed:  # Checked second: if it is not closed now, closing will find this ask.
+        pending.cancel()
+        raise closed_error()
+    pending.send(route, make, args)
+    return pending.cancel
+
+
+def ask_all(
+    runtime: Runtime,
+    targets: Iterable[Address[Any]],
+    make: Callable[..., Any],
+    args: tuple[Any, ...],
+    timeout: float | None,
+    done: Callable[[Outcomes], object],
+) -> Cancel:
+    """Ask each target, and call `done` with all the outcomes."""
+    check_open(runtime)
+    gather = Gather(runtime._system, None, targets, done)
+    gather.send(make, args, timeout)
+    return gather.cancel
+
+
+def check_open(runtime: Runtime) -> None:
+    """Raise `RuntimeClosedError` if the runtime's last actor has ended at shutdown."""
+    if runtime._system.closed:
+        raise closed_error()
+
+
+def dead_letter(
+    runtime: Runtime,
+    to: Address[Any],
+    msg: object,
+    reason: DeadLetterReason,
+    cause: Exception | None = None,
+) -> None:
+    """Report a message that will never be handled, and fail the asks that it carries."""
+    runtime._system.reports.dead_letter(to, msg, reason, cause)
+
+
+def when_idle(runtime: Runtime, callback: Callable[[], object]) -> Cancel:
+    """Call back at an instant when there is no message to handle, and no ask or work pending."""
+    return runtime._idleness.wait(callback)
+
+
+def when_shutdown(runtime: Runtime, callback: Callable[[], object]) -> None:
+    """Call back when the runtime begins to end, for whatever reason."""
+    runtime._shutdown.begun.add(callback)
+
+
+def when_failed(runtime: Runtime, callback: Callable[[], object]) -> None:
+    """Call back when an error begins to end the runtime. See `failure_of`."""
+    runtime._shutdown.failed.add(callback)
+
+
+def when_closed(runtime: Runtime, callback: Callable[[], object]) -> None:
+    """Call back when every actor has ended and every worker has finished."""
+    runtime._shutdown.closed.add(callback)
+
+
+def failure_of(runtime: Runtime) -> BaseException | None:
+    """The escalated failure or `BaseException` that ended the runtime, for its host to raise."""
+    return runtime._shutdown.error
+
+
+def abort(runtime: Runtime, error: BaseException | None = None) -> None:
+    """Kill every actor and close the runtime, with `error` as its failure if it has none."""
+    runtime._shutdown.abort(error)
+
+
+def when_ending(
+    ctx: Ctx[Any], moment: Ending, then: Callable[[Ctx[Any], Ending], object]
+) -> Handle:
+    """Run `then` once, on this actor's turn, when or if its graceful end has reached `moment`."""
+    return watches.when_ending(local(ctx.self_addr), moment, then)
+
+
+def suspend(child: Address[Any]) -> None:
+    """End the running incarnation of a child under `Delegate`, as a failure would."""
+    cell = _delegated(child)
+    cell.worker.call(end.suspend, cell)
+
+
+def revive(child: Address[Any]) -> None:
+    """Start the next incarnation of a child under `Delegate`, if it is down."""
+    cell = _delegated(child)
+    cell.worker.call(cell.signal, UrgentStep(end.revive))
+
+
+def _delegated(child: Address[Any]) -> Cell:
+    cell = local(child)
+    if cell.addr is not None and not isinstance(cell.life and cell.life.policy, Delegate):
+        raise ValueError(f"{child!r} was not spawned with supervise=Delegate(...)")
+    return cell
+
+
+def expose_user_code(runtime: Runtime, expose: Callable[[Callable[..., Any]], object]) -> None:
+    """Call `expose` on each function through which the core enters user code, now and later.
+
+    A host that shields `SHIELDED` from Ctrl-C lifts the shield on these.
+    """
+
+    def on_new_handler(handle: Callable[..., Any]) -> None:
+        if isinstance(handle, FunctionType):
+            expose(handle)
+
+    for function in (invoke, Job.run_async):
+        expose(function)
+    runtime._system.on_new_handler = on_new_handler
+
+
+def _methods(*classes: type) -> list[Callable[..., Any]]:
+    return [fn for cls in classes for fn in vars(cls).values() if isinstance(fn, FunctionType)]
+
+
+SHIELDED: tuple[Callable[..., Any], ...] = (
+    *_methods(Runtime, Ctx, Reply, CoreWorker, Owned, asks.Ask),
+    *(Cell.deliver, Cell.when_room, Cell.when_stopped, tasks.deliver),
+    *(ask, ask_all, dead_letter, when_idle, abort, when_ending, suspend, revive),
+)
+"""The ways into the core's bookkeeping. Ctrl-C must not land in these, or in what they call."""
