@@ -1,0 +1,20 @@
+"""Runs `swactor_core` actors on Trio."""
+
+from ._channel import Receiver
+from ._clock import TrioClock
+from ._engine import TrioEngine
+from ._hosting import host_runtime, open_runtime
+from ._runtime import TrioRuntime, current_runtime
+from ._streams import Outbox, pump
+
+__all__ = [
+    "Outbox",
+    "Receiver",
+    "TrioClock",
+    "TrioEngine",
+    "TrioRuntime",
+    "current_runtime",
+    "host_runtime",
+    "open_runtime",
+    "pump",
+]

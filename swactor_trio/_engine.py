@@ -1,0 +1,44 @@
+"""The core's `Engine`, on Trio."""
+
+import trio
+
+from swactor_core.lowlevel import SHIELDED, Cancel, Capability, Deposit, Done, Job, Worker
+
+from ._inline import InlineLoop, Slicer
+from ._jobs import Jobs
+from ._portal import Portal
+from ._threaded import ThreadLoop
+
+for _function in SHIELDED:
+    trio.lowlevel.enable_ki_protection(_function)
+
+
+class TrioEngine:
+    """Hosts worker loops, tasks and blocking calls in `nursery`.
+
+    They see the context variables of the code that made the engine. With `threaded=True`, each
+    worker has its own thread. At most 40 blocking calls run at once, not counting pinned ones.
+    """
+
+    capabilities = Capability.TASKS | Capability.BLOCKING | Capability.IO
+
+    def __init__(self, nursery: trio.Nursery, *, threaded: bool = False) -> None:
+        self._threaded = threaded
+        self._portal = Portal()
+        self._slicer = Slicer()
+        self._jobs = Jobs(nursery, self._portal)
+
+    def host_worker(self, worker: Worker) -> Deposit:
+        loop: InlineLoop | ThreadLoop
+        if self._threaded:
+            loop = ThreadLoop(worker)
+        else:
+            loop = self._jobs.context.run(InlineLoop, worker, self._slicer, self._portal)
+        self._jobs.start_soon(loop.serve, name=f"swactor worker {worker.index}")
+        return loop.deposit
+
+    def spawn(self, job: Job, done: Done) -> Cancel:
+        return self._jobs.spawn(job, done)
+
+    def spawn_blocking(self, job: Job, done: Done) -> Cancel:
+        return self._jobs.spawn_blocking(job, done)

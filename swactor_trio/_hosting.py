@@ -1,0 +1,181 @@
+"""A runtime's life in Trio: opening it, and ending it however the block is left."""
+
+import logging
+import math
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import partial
+
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from swactor_core import RuntimeConfig, lowlevel
+
+from ._clock import TrioClock
+from ._engine import TrioEngine
+from ._portal import Portal
+from ._runtime import TrioRuntime, current
+
+logger = logging.getLogger("swactor")
+
+_COMPLAIN_AFTER = (5, 60, 600)
+_MOST_NAMED = 20
+
+Builder = Callable[[trio.Nursery, RuntimeConfig | None, bool], TrioRuntime]
+
+
+def _build(nursery: trio.Nursery, config: RuntimeConfig | None, threaded: bool) -> TrioRuntime:
+    return TrioRuntime(config, TrioEngine(nursery, threaded=threaded), TrioClock(nursery))
+
+
+builder: trio.lowlevel.RunVar[Builder] = trio.lowlevel.RunVar("builder", default=_build)
+"""Makes each runtime of this run. A simulation puts its own here."""
+
+
+class _Host:
+    """Keeps a runtime's nursery in a shielded task, so that actors outlast a cancelled body."""
+
+    runtime: TrioRuntime
+
+    def __init__(self) -> None:
+        self.body = trio.CancelScope()
+        self.closed = trio.Event()
+        self._gone = trio.Event()
+
+    @enable_ki_protection
+    async def serve(
+        self, config: RuntimeConfig | None, threaded: bool, task_status: trio.TaskStatus[None]
+    ) -> None:
+        try:
+            async with trio.open_nursery() as nursery:
+                nursery.cancel_scope.shield = True
+                current.set(lambda: self.runtime)
+                self.runtime = runtime = builder.get()(nursery, config, threaded)
+                portal = Portal()
+                lowlevel.when_failed(runtime, partial(portal.call, self.body.cancel))
+                lowlevel.when_closed(runtime, partial(portal.call, self.closed.set))
+                runtime.run()
+                task_status.started()
+                await self.closed.wait()
+                nursery.cancel_scope.cancel()
+        finally:
+            self._gone.set()
+
+    async def end_gracefully(self, grace: float) -> None:
+        self.runtime.shutdown()
+        with trio.move_on_after(grace) as limit:
+            await self._wait()
+        if limit.cancelled_caught and not self.closed.is_set():
+            logger.warning("the grace of %s s is over; killing:\n%s", grace, self._busy())
+
+    async def end_now(self) -> BaseException | None:
+        """Kill what is left and wait for it, whatever happens. Return any Ctrl-C that came."""
+        interrupt = None
+        lowlevel.abort(self.runtime)
+        while not self._gone.is_set():
+            try:
+                with trio.CancelScope(shield=True):
+                    await self._wait()
+            except KeyboardInterrupt as error:
+                interrupt = error
+                logger.warning("interrupted, but still waiting for:\n%s", self._busy())
+        return interrupt
+
+    async def _wait(self) -> None:
+        start = trio.current_time()
+        for seconds in _COMPLAIN_AFTER:
+            with trio.move_on_at(start + seconds):
+                await self._gone.wait()
+                return
+            logger.warning("after %d s, shutdown is waiting for:\n%s", seconds, self._busy())
+        await self._gone.wait()
+
+    def _busy(self) -> str:
+        busy = [info for info in self.runtime.actors() if info.waiting_for or info.queued]
+        lines = [f"  {info}" for info in busy[:_MOST_NAMED]]
+        if len(busy) > _MOST_NAMED:
+            lines.append(f"  and {len(busy) - _MOST_NAMED} more actors")
+        return "\n".join(lines) or "  a handler that is still running"
+
+
+@asynccontextmanager
+@enable_ki_protection
+async def _hosted(
+    config: RuntimeConfig | None, threaded: bool, grace: float
+) -> AsyncIterator[_Host]:
+    lowlevel.check_seconds("grace", grace)
+    await trio.lowlevel.checkpoint_if_cancelled()
+    host = _Host()
+    # Raised outside the nursery, so that it comes out as itself and not in a group.
+    error: BaseException | None = None
+    async with trio.open_nursery() as nursery:
+        try:
+            with trio.CancelScope(shield=True):
+                await nursery.start(host.serve, config, threaded)
+        except BaseExceptionGroup as group:  # The runtime refused its arguments.
+            error = group.exceptions[0]
+        else:
+            outer = current.set(lambda: host.runtime)
+            try:
+                with host.body:
+                    yield host
+                    await host.end_gracefully(grace)
+            except BaseException as raised:
+                error = raised
+            current.reset(outer)
+            nursery.cancel_scope.shield = True
+            interrupt = await host.end_now()
+            error = _worst(interrupt or error, lowlevel.failure_of(host.runtime))
+    if error is not None:
+        context = error.__context__
+        try:
+            raise error
+        finally:
+            error.__context__ = context
+
+
+def _worst(own: BaseException | None, runtimes: BaseException | None) -> BaseException | None:
+    """The body's own error wins, unless it is a cancellation or the runtime's is a Ctrl-C."""
+    if own is None or runtimes is None:
+        return own or runtimes
+    cancelled = BaseExceptionGroup("", [own]).split(trio.Cancelled)[1] is None
+    if cancelled or not isinstance(runtimes, Exception):
+        runtimes.__context__ = runtimes.__context__ or (None if cancelled else own)
+        return runtimes
+    return own
+
+
+@asynccontextmanager
+@enable_ki_protection
+async def open_runtime(
+    config: RuntimeConfig | None = None, *, threaded: bool = False, grace: float = math.inf
+) -> AsyncIterator[TrioRuntime]:
+    """Run actors for the length of an `async with` block. Nothing outlives it.
+
+    Leaving the block drains every actor, waits for their work, and stops them, newest first;
+    after `grace` seconds, what is left is killed. If the body raises or is cancelled, actors are
+    killed once it has ended. A failure that escalates to the top cancels the body and comes out
+    as `ActorFailedError`.
+
+    With `threaded=True` each worker has its own thread, and handlers must not touch Trio objects.
+    """
+    async with _hosted(config, threaded, grace) as host:
+        yield host.runtime
+
+
+async def host_runtime(
+    config: RuntimeConfig | None = None,
+    *,
+    threaded: bool = False,
+    grace: float = math.inf,
+    task_status: trio.TaskStatus[TrioRuntime] = trio.TASK_STATUS_IGNORED,
+) -> None:
+    """`open_runtime` as a task: `runtime = await nursery.start(host_runtime)`.
+
+    It returns after `runtime.shutdown()`, which `grace` counts from. Cancelled, it kills actors.
+    """
+    async with _hosted(config, threaded, grace) as host:
+        ending = trio.Event()
+        lowlevel.when_shutdown(host.runtime, partial(Portal().call, ending.set))
+        task_status.started(host.runtime)
+        await ending.wait()

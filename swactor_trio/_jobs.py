@@ -1,0 +1,113 @@
+"""Actors' tasks and blocking calls, as Trio tasks and threads."""
+
+import contextvars
+import math
+from collections.abc import Awaitable, Callable, Hashable
+from functools import partial
+from queue import SimpleQueue
+from typing import Any, TypeVar
+
+import outcome
+import trio
+from trio.lowlevel import enable_ki_protection
+
+from swactor_core.lowlevel import Cancel, Done, Job
+
+from ._portal import Portal
+
+T = TypeVar("T")
+
+_THREADS = 40
+
+awaited_by: contextvars.ContextVar[object] = contextvars.ContextVar("awaited_by", default=None)
+"""In a job that is not a daemon, the `Jobs` that runs it."""
+
+
+async def serve_on_thread(loop: Callable[[], None], inbox: "SimpleQueue[T | None]") -> None:
+    """Run `loop` on a thread of its own. On cancellation, put `None` in its inbox and join it."""
+
+    async def tell_on_cancel() -> None:
+        try:
+            await trio.sleep_forever()
+        finally:
+            inbox.put(None)
+
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(tell_on_cancel)
+        with trio.CancelScope(shield=True):
+            await trio.to_thread.run_sync(loop, limiter=trio.CapacityLimiter(math.inf))
+        nursery.cancel_scope.cancel()
+
+
+class Jobs:
+    """Runs jobs in a nursery, each under a fresh copy of the context that this was made in."""
+
+    def __init__(self, nursery: trio.Nursery, portal: Portal) -> None:
+        self._nursery = nursery
+        self._portal = portal
+        self.context = contextvars.copy_context()
+        # Our own, because using up Trio's would stall name lookups and subprocesses too.
+        self._limiter = trio.CapacityLimiter(_THREADS)
+        self._pinned: dict[Hashable, SimpleQueue[Any]] = {}
+
+    def spawn(self, job: Job, done: Done) -> Cancel:
+        return self._start(job, job.run_async, done)
+
+    def spawn_blocking(self, job: Job, done: Done) -> Cancel:
+        if job.pin is None:
+            run = partial(trio.to_thread.run_sync, job.run, limiter=self._limiter)
+            return self._start(job, run, done)
+        fresh: SimpleQueue[Any] = SimpleQueue()
+        inbox = self._pinned.setdefault(job.pin, fresh)
+        if job.last:
+            del self._pinned[job.pin]
+        wanted = [job]
+        inbox.put((wanted, job.last, done))
+        if inbox is fresh:
+            self._portal.call(partial(self.start_soon, name="pinned"), self._serve_pinned, inbox)
+        return wanted.clear
+
+    def start_soon(self, fn: Callable[..., Awaitable[None]], *args: Any, name: str) -> None:
+        """Start a task that sees none of the caller's context variables."""
+        self.context.run(partial(self._nursery.start_soon, fn, *args, name=name))
+
+    def _start(self, job: Job, run: Callable[[], Awaitable[Any]], done: Done) -> Cancel:
+        scope = trio.CancelScope()
+        self._portal.call(self._launch, job, run, scope, done)
+        return partial(self._portal.call, scope.cancel)
+
+    def _launch(self, job: Job, run: Any, scope: trio.CancelScope, done: Done) -> None:
+        try:
+            self.start_soon(self._run, job.daemon, run, scope, done, name=job.name)
+        except RuntimeError:  # The nursery has closed.
+            done(None)
+
+    @enable_ki_protection
+    async def _run(
+        self, daemon: bool, run: Callable[[], Awaitable[Any]], scope: trio.CancelScope, done: Done
+    ) -> None:
+        awaited_by.set(None if daemon else self)
+        result: outcome.Maybe[Any] | None = None
+        try:
+            with scope:
+                result = outcome.Value(await run())
+        except trio.Cancelled:
+            raise
+        except BaseException as error:
+            result = outcome.Error(error)
+        finally:
+            done(result)
+
+    @enable_ki_protection
+    async def _serve_pinned(self, inbox: "SimpleQueue[Any]") -> None:
+        def loop() -> None:
+            awaited_by.set(self)
+            while (entry := inbox.get()) is not None:
+                wanted, last, done = entry
+                # A copy, because the job may be cancelled at any moment.
+                done(next((outcome.capture(job.run) for job in wanted.copy()), None))
+                if last:
+                    return
+                del entry, wanted, done
+
+        await serve_on_thread(loop, inbox)

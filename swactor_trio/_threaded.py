@@ -1,0 +1,53 @@
+"""Workers that each run on a thread of their own."""
+
+import sys
+import time
+from queue import SimpleQueue
+
+from trio.lowlevel import enable_ki_protection
+
+from swactor_core.lowlevel import Envelope, Worker
+
+from ._jobs import serve_on_thread
+
+_SPINS_WITHOUT_GIL = 2000
+
+
+class ThreadLoop:
+    """One worker and its inbox. `None` in the inbox means that the nursery was cancelled."""
+
+    def __init__(self, worker: Worker) -> None:
+        self._worker = worker
+        self._inbox: SimpleQueue[Envelope | None] = SimpleQueue()
+        self.deposit = self._inbox.put  # Unbounded, and safe in a finalizer.
+        backoff = worker.config.backoff
+        has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+        default = 0 if has_gil else _SPINS_WITHOUT_GIL
+        self._spins = default if backoff.spins is None else backoff.spins
+        self._yields = backoff.yields
+
+    @enable_ki_protection
+    async def serve(self) -> None:
+        await serve_on_thread(self._loop, self._inbox)
+
+    def _loop(self) -> None:
+        worker, empty, get = self._worker, self._inbox.empty, self._inbox.get
+        tick, budget = worker.tick, worker.config.mailbox_waterlevel
+        while not worker.finished:
+            self._back_off()
+            if (envelope := get()) is None:
+                return
+            worker.receive(envelope)
+            while tick(budget) and empty():
+                pass
+
+    def _back_off(self) -> None:
+        """Spin, then yield, for as long as the inbox is empty. The caller then parks."""
+        empty = self._inbox.empty
+        for _ in range(self._spins):
+            if not empty():
+                return
+        for _ in range(self._yields):
+            if not empty():
+                return
+            time.sleep(0)
