@@ -49,6 +49,10 @@ class Route:
         """Deliver the message of an ask. Fail `ask` if the destination ends before the answer."""
         self.deliver(msg)
 
+    def depth(self) -> int:
+        """How many messages wait at the destination, as far as is known."""
+        return 0
+
     def has_room(self) -> bool:
         """Whether a waiting sender may send at once. When in doubt, say no."""
         return True
