@@ -78,6 +78,9 @@ class ReplyRoute(Route):
 
     __slots__ = ()
 
+    outcomes: Any = ()
+    """A subclass may make this true once it has ended, to be spared the call to `forgotten`."""
+
     @property
     def ended(self) -> bool:
         """Whether it has been answered, failed or given up."""
@@ -142,7 +145,8 @@ class Reply(Address[M_contra]):
         return self._route.ended
 
     def __del__(self) -> None:
-        self._route.forgotten()
+        if not self._route.outcomes:
+            self._route.forgotten()
 
 
 def not_an_address(value: object) -> TypeError:

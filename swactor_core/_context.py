@@ -86,10 +86,8 @@ class Ctx(Generic[M]):
 
     __slots__ = ("_inner", "_turn")
 
-    def __init__(self, inner: ContextInner) -> None:
-        self._inner = inner
-        # During a turn, the worker's ready queue (or True while it traces); otherwise False.
-        self._turn: Any = False
+    _inner: ContextInner
+    _turn: Any  # During a turn, the worker's ready queue (or True while it traces); else False.
 
     def _live(self) -> ContextInner:
         if self._turn is False:
@@ -186,7 +184,8 @@ class Ctx(Generic[M]):
 
         The error is the target's own, `AskFailedError`, or `TimeoutError` after `timeout`.
         """
-        return self._live().ask(to, make, args, then, timeout, pause)
+        inner = self._live() if self._turn is False else self._inner
+        return inner.ask(to, make, args, then, timeout, pause)
 
     def ask_all(
         self,

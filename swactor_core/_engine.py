@@ -87,6 +87,10 @@ class Worker(Protocol):
     def finished(self) -> bool:
         """Whether the runtime has closed, so that the loop should end."""
 
+    @property
+    def failure(self) -> BaseException | None:
+        """The escalated failure or `BaseException` that is ending the runtime, for the host."""
+
     def receive(self, envelope: Envelope) -> None:
         """Sort an envelope's contents into mailboxes."""
 

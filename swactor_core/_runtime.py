@@ -87,7 +87,13 @@ class Runtime:
             route = to._route
         except AttributeError:
             raise not_an_address(to) from None
-        route.deliver(msg)
+        if type(route) is not WiredCell or route.worker.thread:
+            route.deliver(msg)
+            return
+        envelope = route.worker.envelope  # The rest is Mailbox.deliver, in line.
+        envelope.items.extend((route, msg))
+        if not envelope.deposited:
+            route.worker.hand_over(envelope)
 
     def fail(self, reply: Reply[Any], error: Exception) -> None:
         """Make the ask behind `reply` raise `error`."""

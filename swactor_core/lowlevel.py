@@ -57,6 +57,7 @@ __all__ = [
     "dead_letter",
     "expose_user_code",
     "failure_of",
+    "new_ask",
     "replies_in",
     "reply_route_of",
     "revive",
@@ -79,7 +80,16 @@ class Ask(asks.Ask):
     __slots__ = ()
 
     def __init__(self, runtime: Runtime, done: asks.Answered) -> None:
-        super().__init__(runtime._system, None, done)
+        self.open(runtime._system, None, done)
+        self.enlist()
+
+
+def new_ask(runtime: Runtime, make: Callable[..., Any], args: tuple[Any, ...]) -> asks.Ask:
+    """Prepare an ask for its `send` or `run_now`. Set its `done`, or read its `outcomes[0]`."""
+    pending = asks.Ask()
+    pending.open(runtime._system, None, None)
+    pending.compose(make, args)
+    return pending
 
 
 def ask(
@@ -93,13 +103,9 @@ def ask(
 
     The returned function gives up, and says whether it was in time to keep `done` from running.
     """
-    system = runtime._system
-    route = route_of(to)
-    pending = asks.Ask(system, None, done)
-    if system.closed:  # Checked second: if it is not closed now, closing will find this ask.
-        pending.cancel()
-        raise closed_error()
-    pending.send(route, make, args)
+    pending = new_ask(runtime, make, args)
+    pending.done = done
+    pending.send(to)
     return pending.cancel
 
 
@@ -201,7 +207,7 @@ def expose_user_code(runtime: Runtime, expose: Callable[[Callable[..., Any]], ob
         if isinstance(handle, FunctionType):
             expose(handle)
 
-    for function in (invoke, Job.run_async):
+    for function in (invoke, Owned.resume, Job.run_async):
         expose(function)
     runtime._system.on_new_handler = on_new_handler
 
@@ -211,7 +217,8 @@ def _methods(*classes: type) -> list[Callable[..., Any]]:
 
 
 SHIELDED: tuple[Callable[..., Any], ...] = (
-    *_methods(Runtime, Ctx, Reply, CoreWorker, Owned, asks.Ask),
+    *_methods(Runtime, Ctx, Reply, CoreWorker, asks.Ask),
+    Owned.cancel,
     *(Cell.deliver, Cell.when_room, Cell.when_stopped, tasks.deliver),
     *(ask, ask_all, dead_letter, when_idle, abort, when_ending, suspend, revive),
 )

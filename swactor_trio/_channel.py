@@ -43,6 +43,9 @@ class ChannelRoute(Route):
             self._unread += 1
         self._portal.call(self._put, msg)
 
+    def depth(self) -> int:
+        return self._unread
+
     def has_room(self) -> bool:
         return not self._senders and self._admits()
 

@@ -33,7 +33,7 @@ class TrioEngine:
         if self._threaded:
             loop = ThreadLoop(worker)
         else:
-            loop = self._jobs.context.run(InlineLoop, worker, self._slicer, self._portal)
+            loop = InlineLoop(worker, self._slicer, self._portal)
         self._jobs.start_soon(loop.serve, name=f"swactor worker {worker.index}")
         return loop.deposit
 

@@ -12,11 +12,13 @@ import math
 from collections import Counter, deque
 from threading import get_ident
 from time import perf_counter
+from typing import Any
 
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from swactor_core.lowlevel import Envelope, Worker
+from swactor_core import Address
+from swactor_core.lowlevel import Envelope, Worker, route_of
 
 from ._portal import Portal
 
@@ -32,11 +34,12 @@ class Slicer:
     """Runs the slices of one engine's inline workers. Use it on Trio's thread only."""
 
     def __init__(self) -> None:
+        self.context = contextvars.copy_context()
         self.borrowing = False
         self.kept: deque[tuple[InlineLoop, Envelope | None]] = deque()
-        self.spent = (
-            0.0  # Since a worker's task last had a turn, which shows that Trio has had one.
-        )
+        # Time in slices since a worker's task last ran, which shows that Trio has had a turn.
+        self.spent = math.inf  # With no inline workers, there is nothing to borrow.
+        self._stalls: Counter[str] = Counter()
 
     def borrow(self) -> None:
         """Keep back envelopes for parked workers. `run` must follow, with no `await` between."""
@@ -45,22 +48,49 @@ class Slicer:
     def run(self) -> None:
         """Run the workers whose envelopes were kept back."""
         kept = self.kept
+        while kept:
+            loop, envelope = kept.popleft()
+            if self.spent < _SLICE and not loop.waiting:
+                self.spent += self.context.run(loop.slice, envelope, _SLICE - self.spent)
+            else:
+                loop.put(envelope)
+        self.borrowing = False
+
+    def lead(self, ask: Any, to: Address[Any]) -> None:
+        """Send an ask from `lowlevel.new_ask`, and borrow whichever workers it takes to answer."""
+        if self.spent >= _SLICE:
+            ask.send(to)
+            return
+        self.borrowing = True
+        start = perf_counter()
         try:
-            while kept:
-                loop, envelope = kept.popleft()
-                if self.spent < _SLICE and not loop.waiting:
-                    self.spent += loop.context.run(loop.slice, envelope, _SLICE - self.spent)
-                else:
-                    loop.put(envelope)
+            self.context.run(ask.run_now, to)
         finally:
+            took = perf_counter() - start
+            self.spent += took
+            if took > _STALL:
+                self.blame(route_of(to).describe(), took)
+            if self.kept:
+                self.run()
             self.borrowing = False
+
+    def blame(self, name: str, took: float) -> None:
+        """Count a stall, and name the actor if it keeps happening."""
+        kind = name.partition("#")[0]  # By class, so that the table stays small.
+        self._stalls[kind] = count = self._stalls[kind] + 1
+        rounds, rest = divmod(count, _STALLS_TO_WARN)
+        if not rest and rounds & (rounds - 1) == 0:
+            logger.warning(
+                "%s held up Trio for %.0f ms, and its kind has done so %d times: move slow work "
+                "to ctx.spawn_blocking, or use open_runtime(threaded=True)",
+                *(name, took * 1000, count),
+            )
 
 
 class InlineLoop:
     """One worker, its inbox, and the task that waits on it. `None` in the inbox means "go on"."""
 
     def __init__(self, worker: Worker, slicer: Slicer, portal: Portal) -> None:
-        self.context = contextvars.copy_context()
         self.waiting = 0
         self._worker = worker
         self._slicer = slicer
@@ -69,7 +99,7 @@ class InlineLoop:
         self._send, self._receive = trio.open_memory_channel[Envelope | None](math.inf)
         self._watch = 0  # How many more handlers to time one by one.
         self._next_watch = _SHORTEST_WATCH
-        self._stalls: Counter[str] = Counter()
+        slicer.spent = 0.0
 
     def deposit(self, envelope: Envelope) -> None:
         if envelope.from_finalizer or get_ident() != self._portal.thread:
@@ -87,23 +117,25 @@ class InlineLoop:
     async def serve(self) -> None:
         slicer = self._slicer
         while not self._worker.finished:
-            first = await self._receive.receive()
-            envelopes = [first, *(self._receive.receive_nowait() for _ in range(self.waiting - 1))]
-            self.waiting = 0
+            envelope = await self._receive.receive()
+            self.waiting -= 1
             slicer.spent = 0.0
             slicer.borrow()
-            for envelope in envelopes[:-1]:
+            while self.waiting:
                 if envelope is not None:
-                    self.context.run(self._worker.receive, envelope)
-            slicer.kept.appendleft((self, envelopes[-1]))
+                    slicer.context.run(self._worker.receive, envelope)
+                envelope = self._receive.receive_nowait()
+                self.waiting -= 1
+            slicer.kept.appendleft((self, envelope))
             slicer.run()
 
     def slice(self, envelope: Envelope | None, allowed: float) -> float:
         """Receive, tick for about `allowed` seconds at most, and return how long it took."""
-        worker = self._worker
-        start = before = perf_counter()
+        worker, kept = self._worker, self._slicer.kept
+        start = perf_counter()
         if envelope is not None:
             worker.receive(envelope)
+        before = perf_counter()
         while True:
             if self._watch:
                 more, now = self._tick_one()
@@ -112,27 +144,21 @@ class InlineLoop:
                 if now - before > _STALL:
                     self._watch = self._next_watch
                     self._next_watch = min(self._next_watch * 4, _LONGEST_WATCH)
-            if not more or now - start > allowed:
+            if not more or kept or now - start > allowed:
                 break
             before = now
-        if more or worker.finished:
+        if more and not any(loop is self for loop, _ in kept):
+            kept.append((self, None))
+        elif worker.finished:
             self.put(None)
         return now - start
 
     def _tick_one(self) -> tuple[bool, float]:
-        """Run one handler, and name its actor if it keeps stalling the loop."""
+        """Run one handler, so that a stall has one actor to blame."""
         self._watch -= 1
         name, before = self._worker.next_up(), perf_counter()
         more, now = self._worker.tick(1), perf_counter()
         if name is not None and now - before > _STALL:
             self._watch = max(self._watch, _SHORTEST_WATCH)
-            kind = name.partition("#")[0]  # By class, so that the table stays small.
-            self._stalls[kind] = count = self._stalls[kind] + 1
-            rounds, rest = divmod(count, _STALLS_TO_WARN)
-            if not rest and rounds & (rounds - 1) == 0:
-                logger.warning(
-                    "%s held up Trio for %.0f ms, and its kind has done so %d times: move slow "
-                    "work to ctx.spawn_blocking, or use open_runtime(threaded=True)",
-                    *(name, (now - before) * 1000, count),
-                )
+            self._slicer.blame(name, now - before)
         return more, now

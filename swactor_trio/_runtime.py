@@ -59,18 +59,18 @@ class TrioRuntime(Runtime):
         come. Cancelling does not take the message back, but makes its reply `abandoned`.
         """
         await checkpoint_if_cancelled()
-        waiter, slicer = Waiter(self._portal), self._slicer
-        slicer.borrow()
-        try:
-            give_up = lowlevel.ask(self, to, make, args, waiter.wake)
-        finally:
-            slicer.run()
-        value: T
-        if waiter.result is None:
-            value, error = await waiter.wait(give_up)
-        else:
-            value, error = waiter.result
+        ask = lowlevel.new_ask(self, make, args)
+        self._slicer.lead(ask, to)
+        if ask.outcomes:
             await cancel_shielded_checkpoint()
+        else:
+            waiter = Waiter(self._portal)
+            ask.done = waiter.wake
+            if ask.outcomes:  # Another thread ended it just now.
+                waiter.wake()
+            await waiter.wait(ask.cancel)
+        value: T
+        value, error = ask.outcomes[0]
         if error is not None:
             raise error
         return value

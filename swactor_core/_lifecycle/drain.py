@@ -3,14 +3,18 @@
 from .._services.cell import DEAD, DOWN, DRAINING, ENDING, RUNNING, Cell
 from .._services.timers import Timer, stop_timers
 from .._services.watches import Ending, announce
-from .end import advance, discard_mail, kill
+from .end import advance, bury, discard_mail, kill
 from .steps import Step, UrgentStep
 
 
 def stop(cell: Cell) -> None:
     """Take no new messages, and end after those that are queued."""
     life = cell.enliven()
-    if life.stage == DOWN:
+    hooks = cell.kind.drains or cell.kind.stops
+    quiet = cell._idle is not None and cell.ctx._turn is False
+    if quiet and not (hooks or life.handles or life.children or life.taken or life.pin):
+        bury(cell, life)  # The steps below would have nothing to do.
+    elif life.stage == DOWN:
         kill(cell)
     elif life.stage != DEAD and not life.stopping:
         life.stopping = True

@@ -93,7 +93,7 @@ def advance(cell: Cell) -> None:
     if life.fate == RESTART and _worth_restarting(cell, life):
         _go_down(cell, life)
     else:
-        _bury(cell, life)
+        bury(cell, life)
 
 
 def revive(cell: Cell) -> None:
@@ -200,8 +200,11 @@ def _wake(cell: Cell, life: Life) -> None:
         del cell.system.sleepers[cell]
 
 
-def _bury(cell: Cell, life: Life) -> None:
+def bury(cell: Cell, life: Life) -> None:
+    """End an actor for good, once nothing of it is left to run."""
     life.stage = DEAD
+    cell.actor = _NOBODY
+    _revoke(life)
     cell.close()
     report_stash(cell, life)
     if cell.queue:
@@ -212,7 +215,8 @@ def _bury(cell: Cell, life: Life) -> None:
     watchers, life.watchers = life.watchers, None
     cell.addr = cell.parent = life.recipe = life.policy = None
     del cell.ctx._inner
-    cell.system.reports.emit(ActorStopped(address, error))
+    if cell.system.reports.observers:
+        cell.system.reports.emit(ActorStopped(address, error))
     escalated = _escalation(cell, error) if life.fate == ESCALATE else None
     if parent is not None:
         parent.worker.call(_child_ended, (parent, cell, escalated))

@@ -73,6 +73,8 @@ class Shutdown:
         with self._lock:
             if error is not None and self.error is None:
                 self.error = error
+                for worker in self._system.workers:
+                    worker.failure = error
             elif error is not None and not isinstance(error, KeyboardInterrupt):
                 logger.error("another error while the runtime was ending", exc_info=error)
             if not self._killing:

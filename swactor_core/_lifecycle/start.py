@@ -15,6 +15,8 @@ from .._services.system import Kind, System, closed_error
 from .._worker.mailbox import Signal
 from .._worker.worker import invoke
 
+_new = object.__new__  # Several times faster than going through `__init__`.
+
 
 class _Start(Signal):
     __slots__ = ()
@@ -104,9 +106,10 @@ def spawn(
 
     cell.actor = actor = invoke(factory, *args)
     cell.kind = kind = system.kinds.get(type(actor)) or kind_of(system, actor)
-    address: Address[Any] = Address(cell)
-    cell.addr = address
-    cell.ctx = Ctx(cell)  # type: ignore[arg-type]
+    cell.addr = address = _new(Address)
+    cell.ctx = ctx = _new(Ctx)
+    address._route = ctx._inner = cell  # type: ignore[assignment]
+    ctx._turn = False
     cell.system = system
     cell.parent = parent
     cell.life = cell.slot = cell.queue = cell.lane = cell._open = cell._idle = None

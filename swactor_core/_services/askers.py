@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 import outcome
@@ -34,18 +35,18 @@ class Gather:
         self._cancel_timer: Cancel = nothing
         routes = {target: route_of(target) for target in targets}
         self._outcomes: dict[Address[Any], Any] = dict.fromkeys(routes)
-        self._asks = [
-            (route, Ask(system, asker, partial(self._answered, target)))
-            for target, route in routes.items()
-        ]
+        self._asks = {target: Ask() for target in routes}
+        for target, ask in self._asks.items():
+            ask.open(system, asker, partial(self._answered, target))
         self._left = len(routes) + 1  # One more for `send`, so that it cannot end under it.
 
     def send(self, make: Fn, args: Args, timeout: float | None) -> None:
         """Send every request, or raise with all of them given up."""
         try:
             check_timeout(self._system, timeout)
-            for route, ask in self._asks:
-                ask.send(route, make, args)
+            for target, ask in self._asks.items():
+                ask.compose(make, args)
+                ask.send(target)
         except BaseException:
             self.cancel()
             raise
@@ -56,17 +57,17 @@ class Gather:
     def cancel(self) -> None:
         """Give up those that are not yet answered."""
         self._cancel_timer()
-        for _, ask in self._asks:
+        for ask in self._asks.values():
             ask.cancel()
 
     def fail(self, error: Exception) -> None:
         """Fail those that are not yet answered."""
-        for _, ask in self._asks:
+        for ask in self._asks.values():
             ask.fail(error)
 
     def _expire(self, timeout: float) -> None:
-        for route, ask in self._asks:
-            expire(ask, route, timeout)
+        for target, ask in self._asks.items():
+            expire(ask, target._route, timeout)
 
     def _answered(self, target: Address[Any], value: Any, error: Exception | None) -> None:
         self._outcomes[target] = outcome.Value(value) if error is None else outcome.Error(error)
@@ -97,7 +98,14 @@ class Asking(Owned):
 
     def answered(self, value: Any, error: Exception | None) -> None:
         result = outcome.Value(value) if error is None else outcome.Error(error)
-        self.cell.worker.call(self.arrive, result)
+        if self.cell.worker.thread == get_ident():  # `complete`, in line.
+            self.arrive(result)
+        else:
+            self.complete(result)
+
+    def withdraw(self) -> None:
+        self.pending.cancel()
+        super().withdraw()
 
 
 def check_timeout(system: System, timeout: float | None) -> None:
@@ -126,12 +134,15 @@ def ask(
     check_plain("`then`", then)
     if limit is not None:
         check_timeout(system, limit)
-    asking = Asking(cell, WORK if route.external else ASK, then, pause)
+    asking = Asking()
+    asking.own(cell, WORK if route.external else ASK, then, pause)
     asking.whom = route
-    asking.pending = pending = Ask(system, cell, asking.answered)
-    asking.undo = pending.cancel
+    asking.pending = pending = Ask()
+    pending.open(system, cell, asking.answered)
     try:
-        pending.send(route, make, args)
+        pending.compose(make, args)
+        msg, pending.message = pending.message, None
+        route.request(msg, pending)
     except BaseException:
         asking.withdraw()
         raise
@@ -153,10 +164,10 @@ def ask_all(
     targets = list(to)
     external = [route_of(target).external for target in targets]
     check_plain("`then`", then)
-    asking = Asking(cell, WORK if any(external) else ASK, then, pause)
+    asking = Asking()
+    asking.own(cell, WORK if any(external) else ASK, then, pause)
     asking.whom = len(targets)
     asking.pending = gather = Gather(cell.system, cell, targets, asking.complete)
-    asking.undo = gather.cancel
     try:
         gather.send(make, args, limit)
     except BaseException:

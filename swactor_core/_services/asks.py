@@ -7,50 +7,62 @@ fail them when it ends. It holds the message, and so the `Reply`, only until tha
 from __future__ import annotations
 
 from collections.abc import Callable
+from threading import get_ident
 from typing import Any
 
-from .._address import Address, Reply, ReplyRoute, Route, nothing
+from .._address import Address, Reply, ReplyRoute, nothing, route_of
 from .._context import Args, Fn
 from .._events import DeadLetterReason
 from .._worker.mailbox import Signal
 from .._worker.worker import CoreWorker
 from .cell import Cell, Life
 from .reports import ask_failed
-from .system import System
+from .system import System, closed_error
 
 Answered = Callable[[Any, Exception | None], object]
 """Takes an ask's value and `None`, or `None` and its error. It runs once, on any thread."""
 
 
-class Ask(ReplyRoute, Signal):
-    """A pending ask. Any thread may end it; the first one wins."""
+_GIVEN_UP = Exception("the asker gave up")
+_new = object.__new__  # Several times faster than going through `__init__`.
 
-    __slots__ = ("_done", "_listeners", "_table", "asker", "message", "system", "target", "worker")
+
+class Ask(ReplyRoute, Signal):
+    """A pending ask. Any thread may try to end it: the first to add to `outcomes` has won."""
+
+    __slots__ = (
+        "_listeners",
+        "_table",
+        "_tied",
+        "asker",
+        "done",
+        "message",
+        "outcomes",
+        "system",
+        "target",
+    )
 
     is_mail = True
 
-    def __init__(self, system: System, asker: Cell | None, done: Answered) -> None:
+    def open(self, system: System, asker: Cell | None, done: Answered | None) -> None:
+        """Take the place of `__init__`."""
         self.serial = next(system.serials)
         self.system = system
         self.asker = asker
+        self.done = done
         self.message: Any = None
         self.target: Cell | None = None
-        self._done = [done]  # Popping it is atomic, and decides who ends the ask.
+        self.outcomes: list[tuple[Any, Exception | None]] = []
+        self._tied = False  # Whether its end has to be told to a table or a listener.
         self._listeners: list[Callable[[], object]] | None = None
         self._table: dict[ReplyRoute, None] | None = None
-        if asker is None:
-            system.outside_asks[self] = None
-            self.worker: CoreWorker = system.workers[0]
-        else:
-            self.worker = asker.worker
 
-    def describe(self) -> str:
-        return f"ask#{self.serial}"
-
-    def send(self, route: Route, make: Fn, args: Args) -> None:
-        """Send `make(*args, reply)`, or raise with the ask given up."""
+    def compose(self, make: Fn, args: Args) -> None:
+        """Make the message, `make(*args, reply)`."""
+        reply = _new(Reply)
+        reply._route = self
         try:
-            route.request(make(*args, Reply(self)), self)
+            self.message = make(*args, reply)
         except BaseException as error:
             self.cancel()
             if not callable(make):
@@ -60,51 +72,94 @@ class Ask(ReplyRoute, Signal):
                 ) from error
             raise
 
+    def send(self, to: Address[Any]) -> None:
+        """Send the message, or raise with the ask given up."""
+        msg, self.message = self.message, None
+        try:
+            if self.asker is None:
+                self.enlist()
+            route_of(to).request(msg, self)
+        except BaseException:
+            self.cancel()
+            raise
+
+    def run_now(self, to: Address[Any]) -> None:
+        """Like `send`, but give the target its turn here if it and its worker are idle.
+
+        Only for the thread that drives all of the runtime's workers, between their ticks.
+        """
+        cell: Any = to._route if isinstance(to, Address) else None
+        if cell is not None and cell._idle is not None and cell.system is self.system:
+            self.target = cell
+            if cell.worker.run_now(cell, self):
+                if not self.outcomes:
+                    self.enlist()
+                return
+        self.send(to)
+
+    def enlist(self) -> None:
+        """Make idleness and shutdown reckon with an ask that no actor owns."""
+        self._tied = True
+        self.system.outside_asks[self] = None
+        if self.outcomes:
+            self._untie()
+        elif self.system.closed:  # Checked second: if it closes later, it finds this ask.
+            self.cancel()
+            raise closed_error()
+
+    def describe(self) -> str:
+        return f"ask#{self.serial}"
+
     @property
     def ended(self) -> bool:
-        return not self._done
+        return bool(self.outcomes)
 
-    def deliver(self, msg: Any) -> None:
-        done = self._end()
-        if done is None:
-            self.system.reports.dead_letter(Address(self), msg, DeadLetterReason.LATE_REPLY)
-        else:
-            done(msg, None)
+    def deliver(self, msg: Any, error: Exception | None = None) -> Any:
+        outcomes = self.outcomes
+        outcomes.append(mine := (msg, error))
+        if outcomes[0] is not mine:
+            outcomes.pop()
+            if error is None:
+                self.system.reports.dead_letter(Address(self), msg, DeadLetterReason.LATE_REPLY)
+            return False
+        if self._tied:
+            self._untie()
+        done = self.done
+        if done is not None:
+            self.done = None
+            if error is not _GIVEN_UP:
+                done(msg, error)
+        return True
 
     def fail(self, error: Exception) -> bool:
-        done = self._end()
-        if done is not None:
-            done(None, error)
-        return done is not None
+        return bool(self.deliver(None, error))
 
     def cancel(self) -> bool:
         """Give up, so that `done` never runs. Return `False` if it is too late for that."""
-        return self._end() is not None
+        return not self.outcomes and self.fail(_GIVEN_UP)
 
     def when_ended(self, callback: Callable[[], object]) -> None:
         with self.system.actors.lock:
-            if self._listeners is None:
-                self._listeners = []
-            self._listeners.append(callback)
-        if not self._done:
-            self._tell_listeners()
+            self._listeners = [*(self._listeners or ()), callback]
+            self._tied = True
+        if self.outcomes:
+            self._untie()
 
     def forgotten(self) -> None:
-        if self._done:
-            self.worker.defer(Ask._unanswered, self)
+        self._worker().defer(Ask._unanswered, self)
 
     def run(self, cell: Cell, /) -> None:
-        life = cell.life or cell.enliven()
-        life.request = self
+        worker = cell.worker
+        worker.current = self
         try:
             cell.actor.handle(cell.ctx, self.message)
         except Exception as error:
             cell.fail(error, "handle", self.message)
         finally:
-            if life.request is self:  # It was not stashed.
-                life.request = self.message = None
-                if self._done:
-                    self._take(life)
+            if worker.current is self:  # It was not stashed.
+                worker.current = self.message = None
+                if not self.outcomes:
+                    self._take(cell.enliven())
 
     def discard(self, cell: Cell, /) -> None:
         msg, self.message = self.message, None
@@ -113,50 +168,46 @@ class Ask(ReplyRoute, Signal):
 
     def orphan(self, cell: Cell) -> None:
         """Fail, because the actor that was asked has ended."""
-        cause = cell.enliven().error
-        self.fail(ask_failed(f"{cell.describe()} ended before it answered", cause))
+        self.fail(ask_failed(f"{cell.describe()} ended before it answered", cell.enliven().error))
 
-    def untake(self, life: Life, msg: Any) -> None:
+    def untake(self, cell: Cell, msg: Any) -> None:
         """Count as not yet seen by the target, which will be given `msg` again."""
-        if life.request is self:
-            life.request = None
-        if life.taken:
-            life.taken.pop(self, None)
+        if cell.worker.current is self:
+            cell.worker.current = None
+        if self._table is not None:
+            self._table.pop(self, None)
         self.message = msg
+
+    def _worker(self) -> CoreWorker:
+        cell = self.target or self.asker
+        return cell.worker if cell else self.system.workers[0]
 
     def _take(self, life: Life) -> None:
         if life.taken is None:
             life.taken = {}
         life.taken[self] = None
         self._table = life.taken
-        if not self._done:  # Another thread ended it just now.
-            life.taken.pop(self, None)
+        self._tied = True
+        if self.outcomes:  # Another thread ended it just now.
+            self._untie()
 
     def _unanswered(self) -> None:
         who = "the receiver" if self.target is None else self.target.describe()
         why = f"the Reply sent to {who} was dropped unanswered: call ctx.send(reply, value)"
         self.fail(ask_failed(why, None))
 
-    def _end(self) -> Answered | None:
-        try:
-            done = self._done.pop()
-        except IndexError:
-            return None
+    def _untie(self) -> None:
         if self._table is not None:
             self._table.pop(self, None)
         if self.asker is None:
             self.system.outside_asks.pop(self, None)
-            if self.worker.on_quiet is not None:  # Somebody waits for idleness.
-                self.worker.post(nothing, None)
+            if self.system.workers[0].on_quiet is not None:  # Somebody waits for idleness.
+                self._worker().post(nothing, None)
         if self._listeners:
-            self._tell_listeners()
-        return done
-
-    def _tell_listeners(self) -> None:
-        with self.system.actors.lock:
-            listeners, self._listeners = self._listeners, None
-        for listener in listeners or ():
-            listener()
+            with self.system.actors.lock:
+                listeners, self._listeners = self._listeners, None
+            for listener in listeners or ():
+                listener()
 
 
 def request(cell: Cell, msg: Any, ask: ReplyRoute) -> None:
@@ -164,8 +215,10 @@ def request(cell: Cell, msg: Any, ask: ReplyRoute) -> None:
     if isinstance(ask, Ask):
         ask.message = msg
         ask.target = cell
-        ask.worker = worker = cell.worker
-        worker.call(cell.signal, ask)
+        if cell.worker.thread == get_ident():
+            cell.signal(ask)
+        else:
+            cell.worker.post(cell.signal, ask)
     else:
         cell.deliver(msg)
 

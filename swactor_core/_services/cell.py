@@ -71,7 +71,6 @@ class Life:
         self.queued: dict[Owned, None] = {}  # Continuations that wait among messages.
         self.awaited = 0
         self.pauses = 0
-        self.request: Any = None  # The ask that is being handled.
 
 
 class Cell(Mailbox):

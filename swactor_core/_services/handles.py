@@ -22,8 +22,11 @@ class Owned(Handle, Signal):
 
     noun = "a handle"
 
-    def __init__(self, cell: Cell, kind: int, then: Callable[..., Any] | None, pause: bool) -> None:
-        life = cell.starter(self.noun)
+    def own(self, cell: Cell, kind: int, then: Callable[..., Any] | None, pause: bool) -> None:
+        """Take the place of `__init__`, which is a slower call."""
+        life = cell.life
+        if life is None or life.stage:
+            life = cell.starter(self.noun)
         self.cell = cell
         self.life: Life | None = life  # None once released.
         self.kind = kind
@@ -69,11 +72,14 @@ class Owned(Handle, Signal):
         if life is None:
             return
         self.result = result
+        cell = self.cell
         if life.pauses:
-            self.cell.urge(self)
-        else:
+            cell.urge(self)
+            return
+        # Unless it is the very next thing to run, a pause may yet have to find it.
+        if cell._idle is None or cell.ctx._turn is not False:
             life.queued[self] = None
-            self.cell.signal(self)
+        cell.signal(self)
 
     def run(self, cell: Cell, /) -> None:
         life = self.life
@@ -83,11 +89,14 @@ class Owned(Handle, Signal):
             self.resume(cell, then, result)
 
     def resume(self, cell: Cell, then: Any, result: Any) -> None:
-        """Run the continuation."""
-        returned = cell.attempt("a continuation", then, result)
-        if returned is not None and inspect.iscoroutine(returned):
-            returned.close()
-            cell.fail(cannot_wait("`then`"), "a continuation")
+        """Run the continuation. Like `invoke`, this is where user code begins."""
+        try:
+            returned = then(cell.ctx, result)
+            if returned is not None and inspect.iscoroutine(returned):
+                returned.close()
+                raise cannot_wait("`then`")
+        except Exception as error:
+            cell.fail(error, "a continuation")
 
     def unheard(self, result: Any) -> None:
         """Take note of a result that no continuation will see."""
@@ -96,7 +105,8 @@ class Owned(Handle, Signal):
         self.life = self.then = self.result = None
         self.undo = nothing
         del life.handles[self]
-        life.queued.pop(self, None)
+        if life.queued:
+            life.queued.pop(self, None)
         life.tally[self.kind] -= 1
         if self.kind >= ASK:
             life.awaited -= 1

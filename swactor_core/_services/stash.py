@@ -12,11 +12,11 @@ def stash(cell: Cell, msg: Any, /) -> None:
     life = cell.enliven()
     if life.stash is None:
         life.stash = []
-    ask = _ask_behind(life, msg)
+    ask = _ask_behind(cell.worker.current, life, msg)
     if ask is None:
         life.stash.append((False, msg))
     else:  # A stashed request has not been taken, so a restart does not fail it.
-        ask.untake(life, msg)
+        ask.untake(cell, msg)
         life.stash.append((True, ask))
 
 
@@ -38,12 +38,12 @@ def report_stash(cell: Cell, life: Life) -> None:
             item.orphan(cell)
 
 
-def _ask_behind(life: Life, msg: Any) -> Any:
-    if life.request is not None and life.request.message is msg:
-        return life.request
-    if life.taken or life.request is not None:
+def _ask_behind(current: Any, life: Life, msg: Any) -> Any:
+    if current is not None and current.message is msg:
+        return current
+    if life.taken or current is not None:
         for reply in replies_in(msg):
             route = reply._route
-            if isinstance(route, Ask) and (route is life.request or route in (life.taken or ())):
+            if isinstance(route, Ask) and (route is current or route in (life.taken or ())):
                 return route
     return None

@@ -34,7 +34,7 @@ class Task(Owned):
         then: Fn | None,
         pause: bool,
     ) -> None:
-        super().__init__(cell, DAEMON if job.daemon else WORK, then, pause)
+        self.own(cell, DAEMON if job.daemon else WORK, then, pause)
         self.name = job.name
         self.running = True
         try:

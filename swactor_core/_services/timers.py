@@ -20,7 +20,7 @@ class Timer(Owned):
     noun = "a timer"
 
     def __init__(self, cell: Cell, delay: float, msg: Any, repeat: bool) -> None:
-        super().__init__(cell, TIMER, None, False)
+        self.own(cell, TIMER, None, False)
         self.message = msg
         self.period = delay if repeat else 0.0
         self.start = cell.system.clock.now() if repeat else 0.0

@@ -29,7 +29,8 @@ class Watch(Owned):
 def watch(cell: Cell, address: Address[Any], then: Fn, /) -> Handle:
     route = route_of(address)
     check_plain("`then`", then)
-    handle = Watch(cell, PASSIVE, then, False)
+    handle = Watch()
+    handle.own(cell, PASSIVE, then, False)
     handle.target = address
     try:
         handle.undo = route.when_stopped(handle.stopped)
@@ -68,7 +69,8 @@ class Hook(Owned):
 
 def when_ending(cell: Cell, moment: Ending, then: Fn) -> Handle:
     check_plain("`then`", then)
-    hook = Hook(cell, PASSIVE, then, False)
+    hook = Hook()
+    hook.own(cell, PASSIVE, then, False)
     hook.moment = moment
     life = cell.enliven()
     drained = life.stage == DRAINING or cell.system.draining

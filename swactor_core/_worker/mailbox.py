@@ -90,8 +90,7 @@ class Mailbox(Route):
             envelope = worker.envelope
             envelope.items.extend((self, msg))
             if not envelope.deposited:
-                envelope.deposited = True
-                worker.deposit(envelope)
+                worker.hand_over(envelope)
 
     def depth(self) -> int:
         """How many items wait. From another thread it is a recent value."""
@@ -164,10 +163,15 @@ class Mailbox(Route):
 
     def close(self) -> None:
         """Take no more mail, and let waiting senders find that out."""
+        if self._idle is not None:
+            self._idle, self.plain, self.lane = None, False, Lane()
+            self.lane.closed = self.lane.parked = True
+            return
         lane = self.detour()
         lane.closed = True
         self._open = None
-        self._wake(lane)
+        if lane.waiters:
+            self._wake(lane)
 
     def entries(self) -> Iterator[tuple[bool, Any]]:
         """Each queued item, after whether it is a signal."""

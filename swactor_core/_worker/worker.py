@@ -14,11 +14,14 @@ from typing import Any, Protocol, TypeVar
 
 from .._address import nothing
 from .._config import RuntimeConfig
+from .._context import Ctx
 from .._engine import Deposit
 from .._envelope import Envelope
-from .mailbox import Mailbox
+from .mailbox import Mailbox, Signal
 
 T = TypeVar("T")
+
+_BURST = 64
 
 
 class Tracer(Protocol):
@@ -63,7 +66,9 @@ class CoreWorker:
         self.deferred = Envelope(from_finalizer=True)
         self.deposit: Deposit = nothing
         self.thread = 0  # Who is in `receive` or `tick`.
+        self.current: Any = None  # A signal may put itself here while it runs.
         self.handled = 0
+        self.failure: BaseException | None = None
         self.finished = False
         self.tracer: Tracer | None = None
         self.on_fatal: Callable[[BaseException], object] = nothing
@@ -79,7 +84,7 @@ class CoreWorker:
     def post(self, fn: Callable[[T], object], arg: T) -> None:
         """Have the worker call `fn(arg)`, behind everything already in its inbox."""
         self.envelope.items.extend((self._errands, (fn, arg)))
-        self._hand_over(self.envelope)
+        self.hand_over(self.envelope)
 
     def call(self, fn: Callable[[T], object], arg: T) -> None:
         """Like `post`, but at once from the worker itself: in order with a send, either way."""
@@ -91,7 +96,7 @@ class CoreWorker:
     def defer(self, fn: Callable[[T], object], arg: T) -> None:
         """Like `post`, from a finalizer."""
         self.deferred.items.extend((self._errands, (fn, arg)))
-        self._hand_over(self.deferred)
+        self.hand_over(self.deferred)
 
     def attach(self, deposit: Deposit) -> None:
         """Use this inbox from now on, beginning with what was sent before."""
@@ -99,7 +104,7 @@ class CoreWorker:
         for envelope in (self.envelope, self.deferred):
             envelope.deposited = False
             if envelope.items:
-                self._hand_over(envelope)
+                self.hand_over(envelope)
 
     def retire(self, then: Callable[[], object]) -> None:
         """Finish as soon as nothing is ready, so that the engine's loop ends, and call `then`."""
@@ -138,6 +143,16 @@ class CoreWorker:
                         box.actor.handle(ctx, msg)
                     except Exception as error:
                         box.fail(error, "handle", msg)
+                elif box.queue is None and box.lane is None:
+                    msg, box.slot = box.slot, None
+                    is_signal, box.plain = not box.plain, True
+                    box._idle = ready
+                    left -= 1
+                    if self.tracer is None and is_signal:
+                        ctx._turn = ready
+                        msg.run(box)
+                    else:
+                        self._runner(ctx)(box, is_signal, msg)
                 else:
                     left -= self._turn(box, turn or left) or 1
                 ctx._turn = False
@@ -167,21 +182,38 @@ class CoreWorker:
             self.tick(1, self.config.mailbox_waterlevel)
         self.tick(0)
 
-    def _turn(self, box: Mailbox, limit: int) -> int:
-        """Give a turn to a mailbox that holds anything but one plain message."""
-        ctx, tracer, queue = box.ctx, self.tracer, box.queue
+    def run_now(self, box: Mailbox, signal: Signal) -> bool:
+        """If nothing at all is ahead of `signal`, run it as a tick would, and return `True`."""
+        if self.busy or self.envelope.items or self.tracer is not None:
+            return False
+        ctx = box.ctx
+        ctx._turn = self.ready
+        self.thread = get_ident()
+        try:
+            signal.run(box)
+        except BaseException as error:
+            self.on_fatal(error)
+        ctx._turn = False
+        self.thread = 0
+        self.handled += 1
+        if self.ready or self.on_quiet:  # The engine must go on from here.
+            self.post(nothing, None)
+        return True
+
+    def _runner(self, ctx: Ctx[Any]) -> Callable[[Mailbox, bool, Any], None]:
+        """Begin a turn, and return what runs its items."""
+        tracer = self.tracer
         ctx._turn = self.ready if tracer is None else True
-        run = run_item if tracer is None else tracer.run
-        if queue is None and box.lane is None:
-            item, box.slot = box.slot, None
-            is_signal, box.plain = not box.plain, True
-            box._idle = self.ready
-            run(box, is_signal, item)
-            return 1
+        return run_item if tracer is None else tracer.run
+
+    def _turn(self, box: Mailbox, limit: int) -> int:
+        """Give a turn to a mailbox that has a queue or a lane."""
+        ctx, queue = box.ctx, box.queue
+        run = self._runner(ctx)
         limit = min(limit, self.config.mailbox_waterlevel)
         done = 0
         try:
-            if queue is not None and box.lane is None and tracer is None:
+            if queue is not None and box.lane is None and run is run_item:
                 actor = box.actor
                 for done in range(1, min(limit, len(queue)) + 1):  # noqa: B007
                     item = queue.popleft()
@@ -214,22 +246,27 @@ class CoreWorker:
         self.epoch += 1
         self.thread = get_ident()
         envelope.deposited = False
-        items = envelope.items.copy()
-        ready = self.ready
-        pairs = iter(items)
-        for target, item in zip(pairs, pairs):  # noqa: B905
+        items, ready = envelope.items, self.ready
+        end = len(items)
+        targets, payloads = items[0:end:2], iter(items[1:end:2])
+        # A burst for one target is common, and can be moved in one piece once it has a queue.
+        burst = end > _BURST and targets.count(targets[0]) == len(targets)
+        for target, item in zip(targets, payloads):  # noqa: B905
+            if target._open is ready:
+                target.queue.append(item)
+                if burst:
+                    target.queue.extend(payloads)
+                continue
             try:
-                if target._open is ready:
-                    target.queue.append(item)
-                else:
-                    target.push(item)
+                target.push(item)
             except BaseException as error:
                 self.on_fatal(error)
         # Only now, so that `has_room` never misses a message between inbox and mailbox.
-        del envelope.items[: len(items)]
+        del items[:end]
         self.thread = 0
 
-    def _hand_over(self, envelope: Envelope) -> None:
+    def hand_over(self, envelope: Envelope) -> None:
+        """Put an envelope in the inbox, unless it is there."""
         if not envelope.deposited:
             envelope.deposited = True
             self.deposit(envelope)
