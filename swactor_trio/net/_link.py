@@ -1,0 +1,295 @@
+"""One connection, from its handshake to its end. It is never reused: a redial makes a new one.
+
+Three tasks run it. The reader never waits for an actor, the writer is the stream's only one, and
+the third sends heartbeats and counts silence. Whatever goes wrong in them costs only this link.
+"""
+
+import contextlib
+import logging
+import math
+import ssl
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import trio
+from msgspec import Raw
+
+from swactor_core import Address, DeadLetterReason
+from swactor_core.lowlevel import Route, dead_letter
+
+from .. import TrioRuntime
+from . import _protocol as wire
+from ._codec import Catalog, Codec
+from ._errors import AuthenticationError, ProtocolError, UnreachableError
+from ._exports import Exports
+from ._imports import Imports, RemoteRoute
+from ._output import Output, Packed
+from ._transport import RECEIVE_SIZE, TRANSPORT
+
+logger = logging.getLogger("swactor.net")
+
+Explain = Callable[[], Awaitable[UnreachableError | None]]
+
+
+@dataclass
+class Host:
+    """What all of a node's links share."""
+
+    runtime: TrioRuntime
+    catalog: Catalog
+    max_buffered: int
+    names: dict[str, Address[Any]] = field(default_factory=dict)
+    factories: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    _quiet_until: float = -math.inf
+
+    def complain(self, *message: Any) -> None:
+        """Log what a peer did wrong, at most once a second."""
+        if (now := trio.current_time()) >= self._quiet_until:
+            self._quiet_until = now + 1
+            logger.warning(*message)
+
+
+async def shake_hands(
+    stream: trio.abc.Stream, secret: bytes, hello: wire.Hello, *, dialler: bool
+) -> tuple[wire.Protocol, wire.Hello]:
+    """Return the protocol and the peer's `Hello`, or raise one of the connection errors."""
+    protocol = wire.Protocol(secret, TRANSPORT.get().nonce(wire.NONCE_SIZE), hello, dialler=dialler)
+
+    async def flush() -> None:
+        if output := protocol.take_output():
+            await stream.send_all(output)
+
+    try:
+        await flush()
+        while data := await stream.receive_some(RECEIVE_SIZE):
+            try:
+                theirs, _ = next(protocol.receive(data), (None, 0))
+            except (AuthenticationError, ProtocolError):
+                with contextlib.suppress(trio.BrokenResourceError):
+                    await flush()  # so that the other side learns the cause too
+                raise
+            await flush()
+            if isinstance(theirs, wire.Hello):
+                return protocol, theirs
+    except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
+        cause = error.__cause__ or error
+        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
+            raise AuthenticationError(f"TLS failed: {cause}") from cause
+        raise UnreachableError(f"{_HUNG_UP} ({cause})") from cause
+    raise UnreachableError(_HUNG_UP)
+
+
+_HUNG_UP = (
+    "the other side hung up during the handshake: "
+    "it may be leaving, or want TLS or a client certificate"
+)
+
+
+class Link:
+    """An authenticated connection. All but `unreachable` and `bury_batch` is for Trio's thread."""
+
+    def __init__(
+        self,
+        host: Host,
+        name: str,
+        serial: int,
+        stream: trio.abc.Stream,
+        protocol: wire.Protocol,
+        ours: wire.Hello,
+        theirs: wire.Hello,
+    ) -> None:
+        self.host, self.runtime, self.portal = host, host.runtime, host.runtime._portal
+        self.name, self.serial = name, serial
+        self.ours, self.theirs = ours, theirs
+        self.codec = Codec(host.catalog, theirs.classes)
+        self.error: UnreachableError | None = None
+        """Why the link has ended."""
+        self.orderly = False
+        """Whether it ended as intended."""
+        self.bytes_in = self.messages_in = 0
+        self.on_leaving: Callable[[], object] = lambda: None
+        self._stream = stream
+        self._protocol = protocol
+        self._shortcut = TRANSPORT.get().shortcut(stream)
+        self.output = Output(
+            self.portal,
+            self._shortcut,
+            host.max_buffered,
+            drained=lambda: self.imports.serve_all(),
+            overflowed=lambda: self.lose(f"over {host.max_buffered:,} bytes waited to be sent"),
+        )
+        self.imports: Imports = Imports(self)
+        self.exports = Exports(self)
+        self.service = RemoteRoute(self, 0)
+        self._scope = trio.CancelScope()
+        self._noted, self._written, self._ended = trio.Event(), trio.Event(), trio.Event()
+        self._heard_bye = False
+        self._handlers: dict[type[wire.Frame], Callable[[Any], object]] = {
+            wire.Answer: self.imports.on_answer,
+            wire.Fail: self.imports.on_fail,
+            wire.Forget: self.imports.on_forget,
+            wire.Credit: self.imports.on_credit,
+            wire.Ended: self.imports.on_ended,
+            wire.Abandon: self.exports.on_abandon,
+            wire.Release: self.exports.on_release,
+            wire.Watch: self.exports.on_watch,
+            wire.Unwatch: self.exports.on_unwatch,
+            wire.Beat: lambda _: None,
+            wire.Leaving: self._on_leaving,
+            wire.Noted: lambda _: self._noted.set(),
+            wire.Bye: self._on_bye,
+        }
+
+    async def run(self, explain: Explain | None, on_end: Callable[[], object]) -> None:
+        """Carry traffic until the link ends, then tell everyone. `explain` may know better why."""
+        try:
+            with self._scope:
+                async with trio.open_nursery() as nursery:
+                    for task in (self._read, self._write, self._beat):
+                        nursery.start_soon(self._guard, task, name=f"{task.__name__} {self.name}")
+            if explain is not None and not self.orderly:
+                self.error = await explain() or self.error
+        finally:
+            self.drop()
+            unsent = self.output.abandon()
+            if self._shortcut is not None:
+                self._shortcut.close()
+            on_end()
+            self.imports.lose()
+            self.exports.lose()
+            with trio.CancelScope(shield=True):
+                await self._guard(lambda: trio.aclose_forcefully(self._stream))
+                while unsent:
+                    route, msg = unsent.popleft()
+                    if type(msg) is Packed:
+                        batch = wire.unpack(msg)
+                        assert isinstance(batch, wire.Batch)
+                        self.bury_batch(route, batch.messages)
+                        await trio.lowlevel.checkpoint()
+                    else:
+                        dead_letter(self.runtime, Address(route), msg, DeadLetterReason.UNREACHABLE)
+            self._noted.set()
+            self._ended.set()
+
+    def lose(self, why: str, cause: BaseException | None = None) -> None:
+        """End the link now. The first reason stands."""
+        if self.error is None:
+            self.error = UnreachableError(f"the link to {self.name} has ended: {why}")
+            self.error.__cause__ = cause
+            self._scope.cancel()
+
+    def drop(self) -> None:
+        """End the link now, on purpose."""
+        self.orderly |= self.error is None
+        self.lose("it was closed")
+
+    async def announce_leaving(self) -> None:
+        """Tell the peer to send no new work, and wait for what is in flight."""
+        self.output.push(wire.Leaving())
+        await self._wait_while_flushing(self._noted)
+
+    async def close(self) -> None:
+        """Flush, and wait for the peer to acknowledge."""
+        self.output.close(wire.Bye())
+        self.imports.serve_all()
+        await self._wait_while_flushing(self._ended)
+        await self._ended.wait()
+
+    def unreachable(self) -> UnreachableError:
+        """Make an error, a fresh one for each who is told, that says why nothing can be sent."""
+        if self.error is None:
+            why = "has overflowed" if self.output.overflowed else "is closing"
+            return UnreachableError(f"the link to {self.name} {why}, and takes no new work")
+        error = UnreachableError(*self.error.args)
+        error.__cause__ = self.error.__cause__
+        return error
+
+    def resolve(self, references: wire.References) -> list[Address[Any]]:
+        """Return the addresses that came with a message."""
+        return [
+            Address(self.imports.take(id))
+            if kind == wire.MINE
+            else Address(self.exports.find(id).route)
+            if kind == wire.YOURS
+            else self.exports.take_reply(id)
+            for kind, id in references
+        ]
+
+    def bury_batch(self, to: Route, messages: Raw | bytes) -> None:
+        """Make dead letters of messages that now exist only in their encoded form."""
+        good, bad = self.host.catalog.own.decode_batch(messages)
+        for msg in (*good, *(bytes(raw) for raw, _ in bad)):
+            dead_letter(self.runtime, Address(to), msg, DeadLetterReason.UNREACHABLE)
+
+    @trio.lowlevel.enable_ki_protection
+    async def _guard(self, task: Callable[[], Awaitable[object]]) -> None:
+        try:
+            await task()
+        except Exception as error:
+            self.lose(str(error) or type(error).__name__, error)
+
+    async def _read(self) -> None:
+        receive_some = (self._shortcut or self._stream).receive_some
+        self._dispatch(b"")
+        while not self._heard_bye:
+            data = await receive_some(RECEIVE_SIZE)
+            if not data:
+                self.lose("the peer hung up")
+                return
+            self.bytes_in += len(data)
+            self._dispatch(data)
+        await self._written.wait()
+        self.drop()
+
+    def _dispatch(self, data: bytes | bytearray) -> None:
+        """Deliver what has arrived, and run the actors it wakes without a pass of the scheduler."""
+        slicer = self.runtime._slicer
+        slicer.borrow()
+        try:
+            for frame, size in self._protocol.receive(data):
+                if type(frame) is wire.Post:
+                    self.exports.on_post(frame, size)
+                elif type(frame) is wire.Batch:
+                    self.exports.on_batch(frame, size)
+                else:
+                    self._handlers[type(frame)](frame)
+        finally:
+            slicer.run()
+
+    async def _write(self) -> None:
+        await self.output.write(self._stream)
+        self._written.set()
+
+    async def _beat(self) -> None:
+        """Count silence in beats, so that a stall of our own loop is not blamed on the peer."""
+        patience = self.ours.timeout or math.inf
+        period = min(patience, self.theirs.timeout or math.inf) / 4
+        heard, silence = 0, 0.0
+        while silence < patience:
+            await trio.sleep(period)
+            if not self.output.buffered:
+                self.output.push(wire.Beat())
+            silence = silence + period if self.bytes_in == heard else 0.0
+            heard = self.bytes_in
+        self.lose(f"it was silent for {patience:g} seconds")
+
+    async def _wait_while_flushing(self, event: trio.Event) -> None:
+        """Wait for the peer, and give the link up when a timeout passes with no progress."""
+        before = math.inf
+        while self.output.buffered < before and not event.is_set():
+            before = self.output.buffered
+            with trio.move_on_after(self.ours.timeout or math.inf):
+                await event.wait()
+        if not event.is_set():
+            self.lose("the peer did not acknowledge our leaving")
+
+    def _on_leaving(self, _: wire.Leaving) -> None:
+        self.output.refuse_work()
+        self.output.push(wire.Noted())
+        self.imports.serve_all()
+        self.on_leaving()
+
+    def _on_bye(self, _: wire.Bye) -> None:
+        self._heard_bye = True
+        self.output.close(wire.Bye())

@@ -1,0 +1,366 @@
+"""A node: a runtime, and the listeners, peers and processes that connect it to others."""
+
+import contextlib
+import itertools
+import math
+import os
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from functools import partial
+from typing import Any
+
+import trio
+from trio.lowlevel import enable_ki_protection
+from trio_util import AsyncValue
+
+from swactor_core import Actor, Address, RuntimeClosedError, RuntimeConfig
+from swactor_core.lowlevel import route_of
+
+from .. import TrioRuntime, open_runtime
+from ._codec import Catalog
+from ._errors import UnreachableError
+from ._imports import RemoteRoute
+from ._link import Explain, Host, Link, shake_hands
+from ._peer import Dial, LinkStatistics, Peer
+from ._process import DISMISS, IMPORTING, open_child, plan_launch
+from ._protocol import Hello
+from ._security import check_exposure, check_secret
+from ._shapes import name_of
+from ._transport import TRANSPORT
+
+HANDSHAKE_TIME = 10.0
+MAX_HANDSHAKES = 256
+_WINDOWS_PER_BUFFER = 32
+
+
+class Node:
+    """What `open_node` gives. Use it on Trio's thread."""
+
+    def __init__(
+        self, host: Host, nursery: trio.Nursery, secret: bytes | None, link_timeout: float
+    ) -> None:
+        self.runtime: TrioRuntime = host.runtime
+        self.peers: AsyncValue[tuple[Peer, ...]] = AsyncValue(())
+        """The peers whose links are up, dialled or accepted. It changes with each link."""
+        self._host = host
+        self._nursery = nursery
+        self._secret = secret
+        self._link_timeout = link_timeout
+        self._serials = itertools.count(1)
+        self._known: dict[Peer, None] = {}
+        self._listeners: list[trio.CancelScope] = []
+        self._handshakes: dict[trio.CancelScope, None] = {}
+        self._leaving = False
+
+    def export(self, name: str, address: Address[Any]) -> None:
+        """Let peers look up a local actor as `name`, in place of any earlier one."""
+        if not isinstance(name, str):
+            raise TypeError(f"export takes a name, then an address, not {name!r} first")
+        if isinstance(route_of(address), RemoteRoute):
+            raise ValueError(f"{address!r} belongs to another node, so it cannot be exported")
+        self._host.names[name] = address
+
+    def allow(self, *factories: Callable[..., Actor[Any]]) -> None:
+        """Let peers `spawn` these, with arguments of their choosing."""
+        for factory in factories:
+            if self._host.factories.setdefault(name_of(factory), factory) != factory:
+                raise ValueError(f"two factories are called {name_of(factory)}")
+
+    def statistics(self) -> list[LinkStatistics]:
+        """Describe each peer that is not closed."""
+        return [peer.statistics() for peer in self._known]
+
+    async def listen(
+        self, port: int = 0, *, host: str = "127.0.0.1", ssl_context: ssl.SSLContext | None = None
+    ) -> int:
+        """Accept peers on the host's first address until the node leaves. Return the port."""
+        self._require_secret()
+        _check_port(port)
+        transport = TRANSPORT.get()
+        try:
+            ip = (await transport.resolve(host))[0]
+            check_exposure(host, [ip], ssl_context, dialler=False)
+            listener, port = await transport.listen(ip, port)
+        except OSError as error:
+            why = f"cannot listen on {_endpoint(host, port)}: {error.strerror}"
+            raise OSError(error.errno, why) from None
+        if ssl_context is not None:
+            listener = trio.SSLListener(listener, ssl_context)
+        opened = contextlib.nullcontext(listener)
+        await self._nursery.start(self._serve, opened, _endpoint(ip, port))
+        return port
+
+    async def listen_unix(self, path: str | os.PathLike[str]) -> None:
+        """Accept peers on a Unix socket, whose file is removed when the node leaves."""
+        self._require_secret()
+        path = os.fspath(path)
+        try:
+            await self._nursery.start(self._serve, TRANSPORT.get().listen_unix(path), path)
+        except OSError as error:
+            why = f"cannot listen on {path}: {error.strerror or error}"
+            raise OSError(error.errno, why) from None
+
+    async def connect(
+        self,
+        host: str,
+        port: int,
+        *,
+        ssl_context: ssl.SSLContext | None = None,
+        server_hostname: str | None = None,
+    ) -> Peer:
+        """Dial a node, and redial it whenever the link is lost.
+
+        This first attempt is not repeated: it raises `UnreachableError`, `AuthenticationError` or
+        `ProtocolError`. The server's certificate must name `server_hostname`, or else `host`.
+        """
+        _check_port(port)
+
+        async def open_stream() -> trio.abc.Stream:
+            transport = TRANSPORT.get()
+            ips = await transport.resolve(host)
+            check_exposure(host, ips, ssl_context, dialler=True)
+            for ip in ips[:-1]:
+                with contextlib.suppress(OSError), trio.move_on_after(HANDSHAKE_TIME / len(ips)):
+                    return secure(await transport.dial(ip, port))
+            return secure(await transport.dial(ips[-1], port))
+
+        def secure(stream: trio.abc.Stream) -> trio.abc.Stream:
+            if ssl_context is None:
+                return stream
+            return trio.SSLStream(stream, ssl_context, server_hostname=server_hostname or host)
+
+        return await self._connect(open_stream, _endpoint(host, port))
+
+    async def connect_unix(self, path: str | os.PathLike[str]) -> Peer:
+        """Like `connect`, on a Unix socket."""
+        path = os.fspath(path)
+        return await self._connect(partial(TRANSPORT.get().dial_unix, path), path)
+
+    async def attach(
+        self, stream: trio.abc.Stream, *, dialler: bool, name: str = "a stream"
+    ) -> Peer:
+        """Run one link over a stream, which the node now owns. Exactly one side is the `dialler`.
+
+        Whether the stream is private enough is for the caller to judge.
+        """
+        with _handshake_deadline(name):
+            link = await self._open_link(stream, name, dialler)
+        return self._adopt(link)
+
+    @contextlib.asynccontextmanager
+    async def open_process(
+        self, setup: Callable[..., Awaitable[object]], *args: Any
+    ) -> AsyncIterator[Peer]:
+        """Start a process whose node has our messages, once it has run `await setup(node, *args)`.
+
+        Leaving the block ends the child gracefully and waits for it; an exception or cancellation
+        kills it. If it fails while starting or ending, `UnreachableError` is raised, with its
+        exception as the cause. If it dies in between, asks, watchers and `peer.error` get that.
+        """
+        catalog = self._host.catalog
+        arguments, addresses = catalog.own.encode(args)
+        if addresses:
+            raise TypeError("setup cannot take an address: send it in a message afterwards")
+        launch = plan_launch(setup, arguments, catalog.shapes, self._host.max_buffered)
+        async with open_child(launch) as child:
+            name = f"worker process {child.process.pid}"
+            try:
+                link = await self._open_link(child.stream, name, True, launch.secret)
+            except UnreachableError as error:
+                failure = await child.explain() or error
+                raise failure from failure.__cause__
+            peer = self._adopt(link, explain=child.explain)
+            try:
+                yield peer
+                was_up = peer.state.value == "up"
+                with contextlib.suppress(UnreachableError):
+                    self.runtime.send_to(await peer.lookup(DISMISS), None)
+                await peer.state.wait_value("closed")
+                if link.orderly and await child.process.wait() != 0:
+                    raise await child.explain() or link.unreachable()
+                if was_up and not link.orderly:
+                    raise link.unreachable()
+            finally:
+                link.drop()
+                child.process.kill()
+                with trio.CancelScope(shield=True):
+                    await peer.state.wait_value("closed")
+
+    def _require_secret(self) -> bytes:
+        if self._leaving:
+            raise RuntimeClosedError("this node is leaving, and makes no new links")
+        if self._secret is None:
+            raise ValueError("to listen or connect, give open_node a secret=")
+        return self._secret
+
+    async def _connect(
+        self, open_stream: Callable[[], Awaitable[trio.abc.Stream]], name: str
+    ) -> Peer:
+        async def dial() -> Link:
+            with _handshake_deadline(name):
+                try:
+                    stream = await open_stream()
+                except OSError as error:
+                    raise UnreachableError(f"cannot reach {name}: {error}") from error
+                return await self._open_link(stream, name, True)
+
+        self._require_secret()
+        return self._adopt(await dial(), dial)
+
+    @enable_ki_protection
+    async def _serve(
+        self,
+        opened: contextlib.AbstractAsyncContextManager[trio.abc.Listener[Any]],
+        name: str,
+        task_status: trio.TaskStatus[Any],
+    ) -> None:
+        with trio.CancelScope() as scope:
+            self._listeners.append(scope)
+            async with opened as listener:
+                await trio.serve_listeners(
+                    partial(self._accept, name),
+                    [listener],
+                    handler_nursery=self._nursery,
+                    task_status=task_status,
+                )
+
+    @enable_ki_protection
+    async def _accept(self, where: str, stream: trio.abc.Stream) -> None:
+        """Run an incoming connection to its end, since Trio closes the stream when we return."""
+        if len(self._handshakes) >= MAX_HANDSHAKES:  # the oldest goes, so idlers lock nobody out
+            oldest = next(iter(self._handshakes))
+            del self._handshakes[oldest]
+            oldest.cancel()
+        scope, peer = trio.CancelScope(), None
+        self._handshakes[scope] = None
+        try:
+            with scope:
+                name = f"peer {next(self._serials)} of {where}"
+                peer = await self.attach(stream, dialler=False, name=name)
+        except Exception as error:
+            self._host.complain("refused a connection to %s: %s", where, error)
+        finally:
+            self._handshakes.pop(scope, None)
+        if peer is not None:
+            await peer.state.wait_value("closed")
+
+    async def _open_link(
+        self, stream: trio.abc.Stream, name: str, dialler: bool, kin: bytes | None = None
+    ) -> Link:
+        """Shake hands, or close the stream. `kin` is the secret of a parent and its child.
+
+        Their link has no timeout: a child may compute for long, and its death closes the socket.
+        """
+        host = self._host
+        patient = kin is not None or self._link_timeout == math.inf
+        hello = Hello(
+            list(host.catalog.listing),
+            self.runtime.config.actor_max_messages,
+            host.max_buffered // _WINDOWS_PER_BUFFER,
+            None if patient else float(self._link_timeout),
+        )
+        try:
+            secret = kin or self._require_secret()
+            protocol, theirs = await shake_hands(stream, secret, hello, dialler=dialler)
+            if kin is None:
+                self._require_secret()  # the node may have begun to leave meanwhile
+            return Link(host, name, next(self._serials), stream, protocol, hello, theirs)
+        except BaseException:
+            await trio.aclose_forcefully(stream)
+            raise
+
+    def _adopt(self, link: Link, dial: Dial | None = None, explain: Explain | None = None) -> Peer:
+        peer = Peer(link, dial, explain)
+        self._known[peer] = None
+        self._nursery.start_soon(peer._run, self._note_change, name=f"link to {link.name}")
+        self._note_change(peer)
+        return peer
+
+    def _note_change(self, changed: Peer) -> None:
+        if changed.state.value == "closed":
+            self._known.pop(changed, None)
+        self.peers.value = tuple(peer for peer in self._known if peer.state.value == "up")
+
+    async def _for_all_peers(self, step: Callable[[Peer], Awaitable[None]]) -> None:
+        self._leaving = True
+        for scope in (*self._listeners, *self._handshakes):
+            scope.cancel()
+        async with trio.open_nursery() as nursery:
+            for peer in self._known:
+                nursery.start_soon(step, peer)
+
+
+@contextlib.asynccontextmanager
+@enable_ki_protection
+async def open_node(
+    config: RuntimeConfig | None = None,
+    *,
+    messages: Iterable[type] = (),
+    secret: bytes | str | None = None,
+    link_timeout: float = 30.0,
+    max_buffered: int = 256 << 20,
+    threaded: bool = False,
+    grace: float = math.inf,
+) -> AsyncIterator[Node]:
+    """Open a runtime that can be linked to others. The other arguments are `open_runtime`'s.
+
+    `messages` lists the classes that may cross a link. `secret`, of at least 16 bytes, is needed
+    for all but worker processes. A link is lost when it has been silent for `link_timeout`
+    seconds, or when over `max_buffered` bytes wait in it.
+
+    Leaving the block tells peers to send no new work, ends the runtime, and then flushes each
+    link. After an exception or a cancellation the links are just dropped.
+    """
+    if IMPORTING in os.environ:
+        raise RuntimeError(
+            "a worker process imported the script, which opened a node again: "
+            'put its trio.run(...) under `if __name__ == "__main__":`'
+        )
+    if not link_timeout >= 0.01:
+        raise ValueError(f"link_timeout must be at least 0.01 seconds, not {link_timeout!r}")
+    if not isinstance(max_buffered, int) or not 1 << 16 <= max_buffered < 1 << 62:
+        raise ValueError(f"max_buffered must be an int of at least 65536, not {max_buffered!r}")
+    catalog, key = Catalog(messages), check_secret(secret)
+    failure = None
+    async with trio.open_nursery() as outer:
+        nursery = await outer.start(_hold_links)
+        try:
+            async with open_runtime(config, threaded=threaded, grace=grace) as runtime:
+                node = Node(Host(runtime, catalog, max_buffered), nursery, key, link_timeout)
+                yield node
+                await node._for_all_peers(Peer._leave)
+            await node._for_all_peers(Peer.aclose)
+        except BaseException as error:
+            failure = error  # raised outside the nursery, which would wrap it in a group
+        nursery.cancel_scope.cancel()
+    if failure is not None:
+        try:
+            raise failure
+        finally:
+            failure = None
+
+
+@enable_ki_protection
+async def _hold_links(task_status: trio.TaskStatus[trio.Nursery]) -> None:
+    """Keep a nursery that outlives the actors, even when the caller is cancelled."""
+    async with trio.open_nursery() as nursery:
+        nursery.cancel_scope.shield = True
+        task_status.started(nursery)
+        await trio.sleep_forever()
+
+
+@contextlib.contextmanager
+def _handshake_deadline(name: str) -> Iterator[None]:
+    with trio.move_on_after(HANDSHAKE_TIME) as scope:
+        yield
+    if scope.cancelled_caught:
+        raise UnreachableError(f"{name} did not shake hands within {HANDSHAKE_TIME:g} seconds")
+
+
+def _check_port(port: int) -> None:
+    if not isinstance(port, int) or not 0 <= port <= 65535:
+        raise ValueError(f"a port is an int from 0 to 65535, not {port!r}")
+
+
+def _endpoint(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

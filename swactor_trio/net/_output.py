@@ -1,0 +1,209 @@
+"""A link's outgoing queue: any thread puts frames in, and they leave in that order.
+
+The fast path takes no lock. A sender appends a small message to its route's `run`, and only then
+looks whether that route is still `current`; sealing clears `current`, and only then takes the
+run. So either the seal sees the message, or the sender sees that it must call `turn_to`.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Any
+
+import trio
+from msgspec import Raw, msgpack
+
+from swactor_core.lowlevel import Route
+
+from .._portal import Portal
+from ._protocol import Batch, Frame, pack
+from ._transport import Shortcut
+
+MAX_RUN = 256
+_CHUNK = 256 << 10
+
+Unsent = tuple[Route, Any]
+"""A destination, and a message or the `Packed` batch that did not reach it."""
+
+
+class Packed(bytearray):
+    """A `Batch` frame, from which its messages can be recovered."""
+
+
+class Target(Route):
+    """What the queue needs of a remote route, and the credit that the route has used."""
+
+    __slots__ = ("id", "run", "used_bytes", "used_messages")
+
+    def __init__(self, id: int) -> None:
+        self.id = id
+        self.run: list[Any] = []
+        self.used_messages = self.used_bytes = 0
+
+
+class Output:
+    """`drained` and `overflowed` are called on Trio's thread, outside the lock."""
+
+    def __init__(
+        self,
+        portal: Portal,
+        shortcut: Shortcut | None,
+        limit: int,
+        drained: Callable[[], None],
+        overflowed: Callable[[], None],
+    ) -> None:
+        self.lock = threading.RLock()
+        """Also guards the link's tables, so that they change in the order of the frames."""
+        self.current: Target | None = None
+        self.open = True
+        """Whether frames are taken."""
+        self.takes_work = True
+        """Whether messages for actors are."""
+        self.overflowed = False
+        self.buffered = self.bytes = self.messages = 0
+        self._portal = portal
+        self._shortcut = shortcut
+        self._limit = limit
+        self._drained = drained
+        self._on_overflow = overflowed
+        self._frames: deque[tuple[bytes | bytearray | memoryview, Unsent | None]] = deque()
+        self._writer = trio.lowlevel.ParkingLot()
+        self._woken = False
+        self._writing = False
+
+    def turn_to(self, target: Target) -> list[Any]:
+        """Make sure that the target's run is sent. Return it instead if it cannot be."""
+        with self.lock:
+            if not self.takes_work:
+                return _take_run(target)
+            self._seal()
+            self.current = target
+            if len(target.run) >= MAX_RUN:
+                self._seal()
+            self._hurry()
+            return []
+
+    def push(self, frame: Frame, unsent: Unsent | None = None) -> None:
+        """Queue a frame behind all that was sent before, unless the queue is closed."""
+        data = pack(frame)
+        with self.lock:
+            if self.open:
+                self._seal()
+                if unsent is not None:
+                    self._charge(unsent[0], 1, len(data))
+                self._append(data, unsent)
+                self._hurry()
+
+    def refuse_work(self) -> None:
+        with self.lock:
+            self._seal()
+            self.takes_work = False
+
+    def close(self, last: Frame | None = None) -> None:
+        """Take nothing after this frame. What is queued is still written."""
+        with self.lock:
+            self.refuse_work()
+            if last is not None:
+                self.push(last)
+            self.open = False
+            self._wake()
+
+    def abandon(self) -> deque[Unsent]:
+        """Close, and give up what has not been handed to the stream."""
+        with self.lock:
+            self.close()
+            unsent = deque(entry for _, entry in self._frames if entry is not None)
+            self._frames.clear()
+            self.buffered = 0
+            return unsent
+
+    async def write(self, stream: trio.abc.SendStream) -> None:
+        """Be the one writer, until the queue is closed and empty."""
+        while True:
+            with self.lock:
+                self._seal()
+                chunk = self._take_chunk()
+                if chunk and self._shortcut is not None:
+                    chunk = self._write_now(self._shortcut, chunk)
+                self._writing = bool(chunk)
+                self._woken = busy = bool(chunk or self._frames)
+                finished = not (busy or self.open)
+            if finished:
+                return
+            if chunk:
+                await stream.send_all(chunk)
+                with self.lock:
+                    self._count_written(len(chunk))
+                    self._writing = False
+            elif busy:
+                await trio.lowlevel.checkpoint()
+            else:
+                self._drained()
+                if not self._woken:
+                    await self._writer.park()
+                continue
+            self._drained()
+
+    def _wake(self) -> None:
+        if not self._woken:
+            self._woken = True
+            if threading.get_ident() == self._portal.thread:
+                self._writer.unpark()  # `Portal.call` would run others' functions inside our lock
+            else:
+                self._portal.soon(self._writer.unpark)
+
+    def _hurry(self) -> None:
+        if not self._writing and self._shortcut is not None and self._shortcut.write_is_due():
+            self._seal()
+            if rest := self._write_now(self._shortcut, self._take_chunk()):
+                self._frames.appendleft((rest, None))
+        if self._frames or self.current is not None:
+            self._wake()
+
+    def _write_now(self, shortcut: Shortcut, chunk: bytes) -> bytes:
+        written = shortcut.write(chunk)
+        self._count_written(written)
+        return chunk[written:]
+
+    def _count_written(self, size: int) -> None:
+        self.buffered -= size
+        self.bytes += size
+
+    def _take_chunk(self) -> bytes:
+        """Take bytes from the front. A frame stays unsent until its last byte is taken."""
+        frames, parts, room = self._frames, [], _CHUNK
+        while frames and room and not self.overflowed:
+            data, unsent = frames.popleft()
+            if len(data) > room:
+                frames.appendleft((memoryview(data)[room:], unsent))
+                data = memoryview(data)[:room]
+            parts.append(data)
+            room -= len(data)
+        return b"".join(parts)
+
+    def _seal(self) -> None:
+        target, self.current = self.current, None
+        if target is not None and (run := _take_run(target)):
+            data = Packed(pack(Batch(target.id, Raw(msgpack.encode(run)))))
+            self._charge(target, len(run), len(data))
+            self._append(data, (target, data))
+
+    def _charge(self, route: Route, messages: int, size: int) -> None:
+        self.messages += messages
+        if isinstance(route, Target):
+            route.used_messages += messages
+            route.used_bytes += size
+
+    def _append(self, data: bytearray, unsent: Unsent | None) -> None:
+        self._frames.append((data, unsent))
+        self.buffered += len(data)
+        if self.buffered > self._limit and self.open:
+            self.overflowed, self.open, self.takes_work = True, False, False
+            self._portal.soon(self._on_overflow)
+
+
+def _take_run(target: Target) -> list[Any]:
+    """Empty a run to which other threads may be appending."""
+    run = target.run[:]
+    del target.run[: len(run)]
+    return run

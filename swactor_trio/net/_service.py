@@ -1,0 +1,55 @@
+"""What a node offers its peers by name: exported actors, and factories to spawn."""
+
+from collections.abc import Callable
+from typing import Any
+
+from swactor_core import Address, Reply
+from swactor_core.lowlevel import Route, reply_route_of, route_of
+
+from .. import TrioRuntime
+from ._errors import MessageError
+
+
+class Service(Route):
+    """Target 0 of one link. It remembers the actors it spawned, which end with the link."""
+
+    def __init__(
+        self,
+        runtime: TrioRuntime,
+        names: dict[str, Address[Any]],
+        factories: dict[str, Callable[..., Any]],
+    ) -> None:
+        self.serial = 0
+        self._runtime = runtime
+        self._names = names
+        self._factories = factories
+        self._spawned: dict[Address[Any], None] = {}
+
+    def describe(self) -> str:
+        return "the node"
+
+    def deliver(self, msg: Any) -> None:
+        match msg:
+            case ("lookup", str(name), Reply() as reply):
+                reply_route_of(reply).deliver(self._names.get(name))
+            case ("spawn", str(name), tuple(args), Reply() as reply):
+                try:
+                    address = self._spawn(name, args)
+                except Exception as error:
+                    reply_route_of(reply).fail(error)
+                else:
+                    reply_route_of(reply).deliver(address)
+            case _:
+                raise MessageError("a node itself takes only lookup and spawn requests")
+
+    def close(self) -> None:
+        for address in reversed(self._spawned.copy()):
+            self._runtime.stop(address)
+
+    def _spawn(self, name: str, args: tuple[Any, ...]) -> Address[Any]:
+        if name not in self._factories:
+            raise LookupError(f"peers may not spawn {name}: call node.allow({name}) on that node")
+        address: Address[Any] = self._runtime.spawn(self._factories[name], *args)
+        self._spawned[address] = None
+        route_of(address).when_stopped(lambda _: self._spawned.pop(address))
+        return address

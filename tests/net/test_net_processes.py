@@ -1,0 +1,195 @@
+"""Real worker processes."""
+
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from net_support import Do, Note, Servant, a_node, serve
+
+from swactor_core import Actor, Escalate
+from swactor_trio.net import RemoteError, UnreachableError
+
+
+async def setup(node, *notes):
+    serve(node, Servant, *notes)
+    node.allow(Servant, Reporter)
+
+
+class Reporter(Actor):
+    def __init__(self, address):
+        self.address, self.count = address, 0
+
+    def handle(self, ctx, msg):
+        self.count += 1
+
+    def on_stop(self, ctx, error):
+        ctx.send(self.address, self.count)
+
+
+async def test_a_child_runs_actors_in_another_process_and_ends_gracefully():
+    async with a_node(secret=None) as node:
+        runtime = node.runtime
+        address, received = runtime.open_channel()
+        async with node.open_process(setup, "given", (1,)) as child:
+            servant = await child.lookup("servant")
+            assert await runtime.ask(servant, Do, "notes", None) == ["given", (1,)]
+            pid = await runtime.ask(servant, Do, "pid", None)
+            reporter = await child.spawn(Reporter, address)
+            for n in range(10_000):
+                runtime.send_to(reporter, Note(n))
+        assert await received.receive() == 10_000
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+
+
+async def failing_setup(node):
+    raise FileNotFoundError("model.bin")
+
+
+async def test_a_failed_setup_reaches_the_parent_with_its_cause():
+    async with a_node() as node:
+        with pytest.raises(UnreachableError, match=r"FileNotFoundError: model\.bin") as failure:
+            async with node.open_process(failing_setup):
+                pass
+    assert isinstance(failure.value.__cause__, RemoteError)
+    assert "in failing_setup" in failure.value.__cause__.traceback
+
+
+async def test_a_killed_child_fails_asks_and_tells_watchers_how_it_died():
+    async with a_node() as node, node.open_process(setup) as child:
+        servant = await child.lookup("servant")
+        os.kill(await node.runtime.ask(servant, Do, "pid", None), signal.SIGKILL)
+        with pytest.raises(UnreachableError, match="killed by signal 9"):
+            await node.runtime.ask(servant, Do, "keep", None)
+        assert "signal 9" in str((await node.runtime.wait_stopped(servant)).error)
+
+
+class Fragile(Servant):
+    def on_drain(self, ctx):
+        raise OSError("could not flush")
+
+
+async def escalating_setup(node):
+    node.export("servant", node.runtime.spawn(Fragile, supervise=Escalate()))
+
+
+async def test_a_child_that_fails_as_it_ends_raises_in_the_parent():
+    async with a_node() as node:
+        with pytest.raises(UnreachableError, match="ActorFailedError") as failure:
+            async with node.open_process(escalating_setup):
+                pass
+    assert "could not flush" in failure.value.__cause__.traceback
+
+
+async def test_an_exception_in_the_block_kills_the_child_and_comes_out_as_itself():
+    async with a_node() as node:
+        with pytest.raises(KeyError):
+            async with node.open_process(setup) as child:
+                pid = await node.runtime.ask(await child.lookup("servant"), Do, "pid", None)
+                raise KeyError
+        with pytest.raises(ProcessLookupError):
+            os.kill(pid, 0)
+
+
+async def test_what_a_child_could_not_import_is_refused_before_it_starts():
+    async def local(node):
+        pass
+
+    async with a_node() as node:
+        for bad, cause in ((local, "top level"), (print, "async def")):
+            with pytest.raises(TypeError, match=cause):
+                async with node.open_process(bad):
+                    pass
+
+
+SCRIPT = """
+    import os, re, sys, trio
+    from dataclasses import dataclass
+    from swactor_core import Actor, Reply
+    from swactor_trio.net import open_node
+
+    @dataclass
+    class Job:
+        text: str
+        reply_to: "Reply[bool]"
+
+    class Matcher(Actor):
+        def handle(self, ctx, msg):
+            print("matching", flush=True)
+            ctx.send(msg.reply_to, bool(re.fullmatch("(a+)+", msg.text)))
+
+    async def setup(node):
+        node.allow(Matcher)
+
+    async def main():
+        async with open_node(messages=[Job]) as node, node.open_process(setup) as child:
+            print(await node.runtime.ask(await child.spawn(Matcher), Job, sys.argv[1]))
+"""
+GUARDED = 'if __name__ == "__main__":\n    trio.run(main)\n'
+
+
+def write_script(directory, ending=GUARDED):
+    (directory / "program.py").write_text(textwrap.dedent(SCRIPT) + ending)
+
+
+@pytest.mark.parametrize("how", [["program.py"], ["-m", "program"]])
+def test_it_works_from_a_script_and_from_a_module(tmp_path, how):
+    write_script(tmp_path)
+    command = [sys.executable, "-W", "error", *how, "aaa"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("matching\nTrue\n", "")
+
+
+def test_a_script_without_a_guard_is_told_what_to_write(tmp_path):
+    write_script(tmp_path, "trio.run(main)\n")
+    command = [sys.executable, "program.py", "aaa"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert 'under `if __name__ == "__main__":`' in done.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the child needs the GIL to exit")
+def test_a_child_stuck_in_c_does_not_outlive_a_killed_parent(tmp_path):
+    write_script(tmp_path)
+    command = [sys.executable, "program.py", "a" * 31 + "b"]  # a match that takes a minute or so
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as parent:
+        assert parent.stdout.readline() == b"matching\n"
+        parent.kill()
+        parent.communicate(timeout=15)  # the pipe stays open for as long as the child lives
+
+
+SERVER = """
+    import sys, trio
+    from net_support import a_node, serve
+
+    async def main():
+        async with a_node() as node:
+            serve(node)
+            print(await node.listen(int(sys.argv[1])), flush=True)
+            await trio.to_thread.run_sync(sys.stdin.read)
+
+    trio.run(main)
+"""
+
+
+async def test_a_peer_killed_and_restarted_on_the_same_port_is_redialled():
+    def start(port):
+        command = [sys.executable, "-c", textwrap.dedent(SERVER), str(port)]
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        return subprocess.Popen(command, cwd=os.path.dirname(__file__), **pipes)
+
+    async with a_node() as node:
+        with start(0) as first:
+            port = int(first.stdout.readline())
+            peer = await node.connect("127.0.0.1", port)
+            old = await peer.lookup("servant")
+            first.kill()
+        with start(port) as second:
+            new = await peer.lookup("servant")
+            assert await node.runtime.ask(new, Do, "pid", None) == second.pid
+            with pytest.raises(UnreachableError):
+                await node.runtime.ask(old, Do, "pid", None)
+            await peer.aclose()

@@ -1,0 +1,115 @@
+import hmac
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from msgspec import Raw
+
+from swactor_trio.net import AuthenticationError, ProtocolError
+from swactor_trio.net._protocol import (
+    MAX_FRAME,
+    Batch,
+    Beat,
+    Credit,
+    Frame,
+    Hello,
+    Post,
+    Protocol,
+    pack,
+)
+
+SECRET = b"s" * 16
+HELLO = Hello([("Add", ("n",))], 1024, 1 << 20, 30.0)
+FRAMES = [
+    Batch(1, Raw(b"\x92\x01\x02")),
+    Post(2, 0, [(2, 7)], Raw(b"\xc0")),
+    Credit(1, 2, 3),
+    Beat(),
+]
+DIALLER_GREETING = b"swactor\x01" + b"d" * 32
+LISTENER_GREETING = b"swactor\x01" + b"l" * 32
+
+
+def side(dialler, secret=SECRET):
+    return Protocol(secret, (b"d" if dialler else b"l") * 32, HELLO, dialler=dialler)
+
+
+def proof(role):
+    return hmac.digest(SECRET, role + DIALLER_GREETING + LISTENER_GREETING, "sha256")
+
+
+def feed(protocol, data):
+    return [frame for frame, _ in protocol.receive(data)]
+
+
+FROM_DIALLER = DIALLER_GREETING + proof(b"dialler") + pack(HELLO)
+FROM_LISTENER = LISTENER_GREETING + proof(b"listener") + pack(HELLO)
+TRAFFIC = b"".join(map(pack, FRAMES))
+
+
+@pytest.mark.parametrize("dialler", [True, False])
+@pytest.mark.parametrize("step", [1, 7, 1000])
+def test_the_documented_bytes_give_the_same_frames_however_they_are_split(dialler, step):
+    ours, theirs = (FROM_DIALLER, FROM_LISTENER) if dialler else (FROM_LISTENER, FROM_DIALLER)
+    protocol, data = side(dialler), theirs + TRAFFIC
+    frames = [f for at in range(0, len(data), step) for f in feed(protocol, data[at : at + step])]
+    assert frames == [HELLO, *FRAMES]
+    assert protocol.take_output() == ours
+
+
+@pytest.mark.parametrize(
+    "instead", [pack(HELLO) + TRAFFIC, proof(b"listener"), bytes(32)], ids=["skip", "role", "zeros"]
+)
+def test_a_listener_refuses_a_dialler_without_proof_and_gives_none_away(instead):
+    listener = side(dialler=False)
+    with pytest.raises(AuthenticationError):
+        feed(listener, DIALLER_GREETING + instead)
+    assert listener.take_output() == LISTENER_GREETING + bytes(32)
+
+
+@pytest.mark.parametrize(
+    "instead", [pack(HELLO) + TRAFFIC, proof(b"dialler"), bytes(32)], ids=["skip", "echo", "zeros"]
+)
+def test_a_dialler_refuses_a_listener_without_proof_and_says_no_hello(instead):
+    dialler = side(dialler=True)
+    with pytest.raises(AuthenticationError):
+        feed(dialler, LISTENER_GREETING + instead)
+    assert dialler.take_output() == DIALLER_GREETING + proof(b"dialler")
+
+
+def test_a_recorded_handshake_is_no_use_against_a_fresh_nonce():
+    with pytest.raises(AuthenticationError):
+        feed(Protocol(SECRET, b"n" * 32, HELLO, dialler=False), FROM_DIALLER)
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"GET / HT", "no node"),
+        (b"swactor\x02", "version 2, not 1"),
+        (DIALLER_GREETING + proof(b"dialler") + pack(Beat()), "must be Hello"),
+        (FROM_DIALLER + pack(HELLO), "must be Hello"),
+        (FROM_DIALLER + MAX_FRAME.to_bytes(4), "frame of over"),
+        (FROM_DIALLER + b"\0\0\0\2\x91\x63", "malformed"),
+        (FROM_DIALLER + pack(Batch(1, Raw(b"\x91" * 200_000 + b"\0"))), "malformed"),
+    ],
+    ids=range(7),
+)
+def test_an_error_names_its_cause_and_sticks(data, cause):
+    listener = side(dialler=False)
+    for chunk in (data, TRAFFIC):
+        with pytest.raises(ProtocolError, match=cause):
+            feed(listener, chunk)
+
+
+@settings(derandomize=True, deadline=None, max_examples=300, database=None)
+@given(st.integers(0, len(TRAFFIC)), st.integers(0, 3), st.binary(max_size=4))
+def test_damaged_traffic_gives_frames_or_a_protocol_error(at, cut, noise):
+    try:
+        frames = feed(
+            side(dialler=False), FROM_DIALLER + TRAFFIC[:at] + noise + TRAFFIC[at + cut :]
+        )
+    except ProtocolError:
+        return
+    assert frames[0] == HELLO
+    assert all(isinstance(frame, Frame) for frame in frames)
