@@ -53,6 +53,18 @@ class Route:
         """How many messages wait at the destination, as far as is known."""
         return 0
 
+    @property
+    def closed(self) -> bool:
+        """Whether it is known to take no more messages, though it may not have ended yet."""
+        return False
+
+    def when_caught_up(self, callback: Callable[[], object]) -> None:
+        """Call back once, when all that was delivered so far is handled, or it has closed.
+
+        A route that cannot tell waits for room instead.
+        """
+        self.when_room(callback)
+
     def has_room(self) -> bool:
         """Whether a waiting sender may send at once. When in doubt, say no."""
         return True

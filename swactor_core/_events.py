@@ -5,6 +5,7 @@ from enum import Enum
 from typing import Any
 
 from ._address import Address
+from ._policies import Policy
 
 
 class DeadLetterReason(Enum):
@@ -37,11 +38,15 @@ class ActorStarted:
 
 @dataclass(frozen=True, slots=True)
 class ActorFailed:
-    """An actor's code raised. `message` is what it was handling, if anything."""
+    """An actor's code raised. `message` is what it was handling, if anything.
+
+    `policy` is the one that the failure meets, or `None` for a failure in `on_stop`.
+    """
 
     address: Address[Any]
     error: Exception
     message: Any = None
+    policy: Policy | None = None
 
 
 @dataclass(frozen=True, slots=True)

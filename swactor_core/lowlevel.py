@@ -57,7 +57,9 @@ __all__ = [
     "dead_letter",
     "expose_user_code",
     "failure_of",
+    "forward",
     "new_ask",
+    "refuse",
     "replies_in",
     "reply_route_of",
     "revive",
@@ -178,6 +180,16 @@ def when_ending(
     return watches.when_ending(local(ctx.self_addr), moment, then)
 
 
+def forward(ctx: Ctx[Any], to: Address[Any], msg: object) -> None:
+    """Send on the message being handled. If it is an ask's, the ask now rests on `to` alone."""
+    asks.forward(local(ctx.self_addr), to, msg)
+
+
+def refuse(ctx: Ctx[Any], msg: object, error: Exception) -> None:
+    """Log `error`, and make a dead letter of a message that this actor has taken."""
+    local(ctx.self_addr).system.reports.refusal(ctx.self_addr, msg, error)
+
+
 def suspend(child: Address[Any]) -> None:
     """End the running incarnation of a child under `Delegate`, as a failure would."""
     cell = _delegated(child)
@@ -220,6 +232,6 @@ SHIELDED: tuple[Callable[..., Any], ...] = (
     *_methods(Runtime, Ctx, Reply, CoreWorker, asks.Ask),
     Owned.cancel,
     *(Cell.deliver, Cell.when_room, Cell.when_stopped, tasks.deliver),
-    *(ask, ask_all, dead_letter, when_idle, abort, when_ending, suspend, revive),
+    *(ask, ask_all, dead_letter, when_idle, abort, when_ending, forward, refuse, suspend, revive),
 )
 """The ways into the core's bookkeeping. Ctrl-C must not land in these, or in what they call."""

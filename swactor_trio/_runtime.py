@@ -61,16 +61,18 @@ class TrioRuntime(Runtime):
         await checkpoint_if_cancelled()
         ask = lowlevel.new_ask(self, make, args)
         self._slicer.lead(ask, to)
-        if ask.outcomes:
+        outcomes = ask.outcomes
+        if outcomes:
+            del ask  # Freed while it is still in the cache.
             await cancel_shielded_checkpoint()
         else:
             waiter = Waiter(self._portal)
             ask.done = waiter.wake
-            if ask.outcomes:  # Another thread ended it just now.
+            if outcomes:  # Another thread ended it just now.
                 waiter.wake()
             await waiter.wait(ask.cancel)
         value: T
-        value, error = ask.outcomes[0]
+        value, error = outcomes[0]
         if error is not None:
             raise error
         return value

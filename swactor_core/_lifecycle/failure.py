@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from .._policies import Delegate, Escalate, Restart, Resume
+from .._events import ActorFailed
+from .._policies import Delegate, Escalate, Restart, Resume, Stop
 from .._services.cell import ENDING, ESCALATE, RESTART, RUNNING, STOP, Cell, Life
 from .._services.supervision import RestartBudget
 from .end import cut_short
@@ -11,8 +12,9 @@ from .end import cut_short
 def fail(cell: Cell, error: Exception, where: str, msg: Any = None) -> None:
     """Report `error`, and end or restart the actor as its policy says."""
     life = cell.enliven()
-    cell.system.reports.failure(cell.address(), error, where, msg)
-    if life.stage > ENDING:
+    policy = None if life.stage > ENDING else life.policy or Stop()
+    cell.system.reports.failure(ActorFailed(cell.address(), error, msg, policy), where)
+    if policy is None:
         return
     if isinstance(life.policy, Resume) and where != "on_start":
         return

@@ -11,8 +11,8 @@ from .._services.system import ASK, WORK, System
 class Idleness:
     """Checks whenever a worker goes quiet, and only while somebody waits.
 
-    A worker that is not quiet becomes so only by a receive, which changes its epoch. So if the
-    epochs are the same before and after all were seen quiet, all were quiet at once.
+    Mail that is sent during one look at the workers is, at a second look, either still in an
+    inbox or has changed an epoch. So two quiet looks between equal epochs prove an idle instant.
     """
 
     def __init__(self, system: System) -> None:
@@ -34,20 +34,21 @@ class Idleness:
         for worker in self._system.workers:
             worker.on_quiet = on_quiet
 
+    def _quiet(self) -> bool:
+        return all(worker.quiet() for worker in self._system.workers)
+
     def _check(self) -> None:
         system = self._system
         with self._lock:
             epochs = [worker.epoch for worker in system.workers]
-            if not all(worker.quiet() for worker in system.workers):
-                return
-            if any(tally[WORK] for tally in system.tallies):
+            if not self._quiet() or any(tally[WORK] for tally in system.tallies):
                 return
             waiting = (
                 system.outside_asks
                 or any(tally[ASK] for tally in system.tallies)
                 or any(cell.depth() for cell in list(system.sleepers))
             )
-            if epochs != [worker.epoch for worker in system.workers]:
+            if not self._quiet() or epochs != [worker.epoch for worker in system.workers]:
                 return
             due = [key for key, each in self._waiters.copy().items() if each[0] or not waiting]
             waiters = [self._waiters.pop(key, None) for key in due]

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from threading import get_ident
+from types import MethodType
 from typing import Any
 
 import outcome
@@ -129,9 +130,11 @@ def ask(
     pause: bool,
     /,
 ) -> Handle:
-    route = route_of(to)
-    system = cell.system
-    check_plain("`then`", then)
+    route: Any = to._route if type(to) is Address else route_of(to)
+    system, life = cell.system, cell.life or cell.enliven()
+    if type(then) is not MethodType or then.__func__ is not life.checked_then:
+        check_plain("`then`", then)
+        life.checked_then = getattr(then, "__func__", None)
     if limit is not None:
         check_timeout(system, limit)
     asking = Asking()
@@ -141,8 +144,11 @@ def ask(
     pending.open(system, cell, asking.answered)
     try:
         pending.compose(make, args)
-        msg, pending.message = pending.message, None
-        route.request(msg, pending)
+        if route._idle is cell.worker.ready:  # As in `Ctx.send`.
+            pending.target = route
+            route.signal(pending)
+        else:
+            pending.send(to)
     except BaseException:
         asking.withdraw()
         raise

@@ -62,7 +62,8 @@ class Ask(ReplyRoute, Signal):
         reply = _new(Reply)
         reply._route = self
         try:
-            self.message = make(*args, reply)
+            # Spreading `args` costs as much as the call.
+            self.message = make(args[0], reply) if len(args) == 1 else make(*args, reply)
         except BaseException as error:
             self.cancel()
             if not callable(make):
@@ -88,7 +89,7 @@ class Ask(ReplyRoute, Signal):
 
         Only for the thread that drives all of the runtime's workers, between their ticks.
         """
-        cell: Any = to._route if isinstance(to, Address) else None
+        cell: Any = to._route if type(to) is Address else None
         if cell is not None and cell._idle is not None and cell.system is self.system:
             self.target = cell
             if cell.worker.run_now(cell, self):
@@ -221,6 +222,21 @@ def request(cell: Cell, msg: Any, ask: ReplyRoute) -> None:
             cell.worker.post(cell.signal, ask)
     else:
         cell.deliver(msg)
+
+
+def forward(cell: Cell, to: Address[Any], msg: Any) -> None:
+    """Send on the message being handled. If it is an ask's, the ask now rests on `to`."""
+    ask = cell.worker.current
+    if ask is None or ask.message is not msg:
+        cell.ctx.send(to, msg)
+        return
+    ask.message = None
+    try:
+        route_of(to).request(msg, ask)
+    except BaseException:
+        ask.message = msg
+        raise
+    cell.worker.current = None
 
 
 def fail_taken(cell: Cell, life: Life) -> None:

@@ -95,16 +95,22 @@ class Reports:
         finally:
             self._nesting.depth = depth
 
-    def failure(self, address: Address[Any], error: Exception, where: str, msg: Any) -> None:
+    def failure(self, event: ActorFailed, where: str) -> None:
         """Report an error from an actor's code, and fail the asks that its message carried."""
+        address, error, msg = event.address, event.error, event.message
         subject = f" on {type(msg).__name__}" if msg is not None or where == "handle" else ""
         summary = f"{address._route.describe()} failed in {where}{subject}"
         logger.error("%s", summary, exc_info=error)
         self.count("failures")
-        self.emit(ActorFailed(address, error, msg))
+        self.emit(event)
         for reply in replies_in(msg):
             reply._route.fail(ask_failed(f"{summary}: {error!r}", error))
         drop_locals(error)
+
+    def refusal(self, to: Address[Any], msg: Any, error: Exception) -> None:
+        """Report a message that `error` kept from its target, where nobody can catch that."""
+        logger.error("%s refused %s", to._route.describe(), type(msg).__name__, exc_info=error)
+        self.dead_letter(to, msg, DeadLetterReason.REFUSED, error)
 
     def dead_letter(
         self, to: Address[Any], msg: Any, reason: DeadLetterReason, cause: Exception | None = None

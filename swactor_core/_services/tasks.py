@@ -142,8 +142,7 @@ def deliver(system: System, address: Address[Any], lease: list[None], msg: Any) 
     try:
         address._route.deliver(msg)
     except Exception as error:
-        logger.error("%r refused %s", address, type(msg).__name__, exc_info=error)
-        system.reports.dead_letter(address, msg, DeadLetterReason.REFUSED, error)
+        system.reports.refusal(address, msg, error)
 
 
 def _check_work(call: str, fn: Any, args: Args, then: Fn | None) -> None:

@@ -47,6 +47,20 @@ class Signal:
         """Take note that this will never run."""
 
 
+class _Bookmark(Signal):
+    __slots__ = ("callback",)
+
+    is_mail = True
+
+    def __init__(self, callback: Callable[[], object]) -> None:
+        self.callback = callback
+
+    def run(self, box: Any, /) -> None:
+        self.callback()
+
+    discard = run
+
+
 class Lane:
     """Whatever is out of the ordinary about a mailbox."""
 
@@ -98,6 +112,14 @@ class Mailbox(Route):
         if queue is not None:
             return len(queue) - (lane.marks if lane else 0)
         return 1 if self._idle is None and lane is None else 0
+
+    @property
+    def closed(self) -> bool:
+        lane = self.lane
+        return lane is not None and lane.closed
+
+    def when_caught_up(self, callback: Callable[[], object]) -> None:
+        self.worker.call(self.signal, _Bookmark(callback))
 
     def has_room(self) -> bool:
         # Whatever is in the inbox might be ours. Read it first: it moves from there to here.
@@ -261,9 +283,7 @@ class Mailbox(Route):
             self.worker.ready.append(self)
 
     def _admits(self) -> bool:
-        if self.lane is not None and self.lane.closed:
-            return True
-        return self.depth() < self.worker.config.actor_max_messages
+        return self.closed or self.depth() < self.worker.config.actor_max_messages
 
     def _enlist(self, waiter: tuple[object, Callable[[], object]]) -> None:
         key, callback = waiter
