@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, TypeVarTuple
 
 import outcome
 
-from ._address import Address, Reply, Route, not_an_address, reply_route_of
+from ._address import Address, Reply, Route, not_an_address
 from ._events import Stopped
 from ._policies import Policy
 
@@ -49,6 +49,7 @@ class ContextInner(Protocol):
     def spawn(
         self, factory: Fn, args: Args, name: str | None, policy: Policy | None, on: int | None, /
     ) -> Address[Any]: ...
+    def fail_reply(self, reply: Reply[Any], error: Exception, /) -> None: ...
     def quit(self) -> None: ...
     def stop(self, address: Address[Any], /) -> None: ...
     def kill(self, address: Address[Any], /) -> None: ...
@@ -139,8 +140,7 @@ class Ctx(Generic[M]):
 
     def fail(self, reply: Reply[Any], error: Exception) -> None:
         """Make the ask behind `reply` raise `error`."""
-        self._live()
-        fail_reply(reply, error)
+        self._live().fail_reply(reply, error)
 
     def spawn(
         self,
@@ -273,10 +273,3 @@ class Ctx(Generic[M]):
         """Send `msg` to every member of `group`, in the order in which they joined."""
         for member in self._live().members(group):
             self.send(member, msg)
-
-
-def fail_reply(reply: Reply[Any], error: Exception) -> None:
-    """Make the ask behind `reply` raise `error`."""
-    if not isinstance(error, Exception):
-        raise TypeError(f"an ask fails with an Exception instance, not {error!r}")
-    reply_route_of(reply).fail(error)

@@ -11,7 +11,6 @@ from ._actor import Actor
 from ._address import Address, Cancel, Reply, not_an_address
 from ._checks import check_count, check_plain
 from ._config import RuntimeConfig
-from ._context import fail_reply
 from ._engine import Clock, Engine
 from ._events import Event
 from ._lifecycle.idle import Idleness
@@ -19,6 +18,7 @@ from ._lifecycle.shutdown import Shutdown
 from ._lifecycle.start import spawn
 from ._policies import Policy
 from ._services import names, tasks
+from ._services.asks import fail_reply
 from ._services.system import System, closed_error
 from ._statistics import ActorInfo, Statistics
 from ._trace import Recorder, Trace
@@ -56,6 +56,7 @@ class Runtime:
         self._context = contextvars.copy_context()
         self._tick_lock = threading.RLock()
         self._driven = self._raised = False
+        system.reports.on_fatal = self._shutdown.abort
         for worker in system.workers:
             worker.on_fatal = self._shutdown.abort
 
@@ -97,7 +98,7 @@ class Runtime:
 
     def fail(self, reply: Reply[Any], error: Exception) -> None:
         """Make the ask behind `reply` raise `error`."""
-        fail_reply(reply, error)
+        fail_reply(self._system, reply, error)
 
     def deliver_to(self, addr: Address[M]) -> Callable[[M], None]:
         """Return a function that sends to `addr` and never raises, even after the runtime's end."""

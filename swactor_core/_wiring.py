@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
-from ._address import Address, Route, route_of
+from ._address import Address, Reply, Route, route_of
 from ._context import Args, ContextInner, Fn
 from ._lifecycle import drain, end, failure, start
 from ._policies import Policy
@@ -61,6 +61,9 @@ class WiredCell(Cell):
         self, factory: Fn, args: Args, name: str | None, policy: Policy | None, on: int | None, /
     ) -> Address[Any]:
         return start.spawn(WiredCell(), self.system, self, factory, args, name, policy, on)
+
+    def fail_reply(self, reply: Reply[Any], error: Exception, /) -> None:
+        asks.fail_reply(self.system, reply, error)
 
     def parent_address(self) -> Address[Any] | None:
         return self.parent.address() if self.parent else None

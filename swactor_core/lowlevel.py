@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from types import FunctionType
 from typing import Any
 
-from ._address import Address, Cancel, Reply, ReplyRoute, Route, reply_route_of, route_of
+from ._address import Address, Cancel, Reply, ReplyRoute, Route, nothing, reply_route_of, route_of
 from ._checks import check_count, check_plain, check_seconds
 from ._context import Ctx, Handle
 from ._engine import Capability, Clock, Deposit, Done, Engine, Job, Worker
@@ -82,16 +82,13 @@ class Ask(asks.Ask):
     __slots__ = ()
 
     def __init__(self, runtime: Runtime, done: asks.Answered) -> None:
-        self.open(runtime._system, None, done)
+        self.open(runtime._system, None, done, nothing, None)
         self.enlist()
 
 
 def new_ask(runtime: Runtime, make: Callable[..., Any], args: tuple[Any, ...]) -> asks.Ask:
     """Prepare an ask for its `send` or `run_now`. Set its `done`, or read its `outcomes[0]`."""
-    pending = asks.Ask()
-    pending.open(runtime._system, None, None)
-    pending.compose(make, args)
-    return pending
+    return asks.Ask().open(runtime._system, None, None, make, args)
 
 
 def ask(

@@ -26,6 +26,7 @@ from .._services.cell import (
     Cell,
     Life,
 )
+from .._services.reports import summary_of
 from .._services.stash import report_stash, unstash
 from .._services.system import DAEMON
 from .._services.tasks import release_thread
@@ -229,7 +230,7 @@ def bury(cell: Cell, life: Life) -> None:
 def _escalation(cell: Cell, error: Exception | None) -> ActorFailedError:
     if isinstance(error, ActorFailedError):  # Passed on as it is, however deep the tree.
         return error
-    escalated = ActorFailedError(f"{cell.describe()} failed: {error!r}")
+    escalated = ActorFailedError(f"{cell.describe()} failed: {summary_of(error)}")
     escalated.__cause__ = error
     return escalated
 

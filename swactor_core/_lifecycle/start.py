@@ -115,7 +115,7 @@ def spawn(
     cell.life = cell.slot = cell.queue = cell.lane = cell._open = cell._idle = None
     # With nobody to see it start, it is born idle, and its worker need not hear of it.
     starts = kind.starts or system.reports.observers or type(policy) is Delegate
-    cell.plain = not starts
+    cell.plain = None if starts else True
     if starts:
         cell.slot = _Start()
 

@@ -34,19 +34,19 @@ class Gather:
         self._done = done
         self._lock = threading.Lock()
         self._cancel_timer: Cancel = nothing
+        self._asker = asker
         routes = {target: route_of(target) for target in targets}
         self._outcomes: dict[Address[Any], Any] = dict.fromkeys(routes)
-        self._asks = {target: Ask() for target in routes}
-        for target, ask in self._asks.items():
-            ask.open(system, asker, partial(self._answered, target))
+        self._asks: dict[Address[Any], Ask] = {}
         self._left = len(routes) + 1  # One more for `send`, so that it cannot end under it.
 
     def send(self, make: Fn, args: Args, timeout: float | None) -> None:
         """Send every request, or raise with all of them given up."""
         try:
             check_timeout(self._system, timeout)
-            for target, ask in self._asks.items():
-                ask.compose(make, args)
+            for target in self._outcomes:
+                done = partial(self._answered, target)
+                self._asks[target] = ask = Ask().open(self._system, self._asker, done, make, args)
                 ask.send(target)
         except BaseException:
             self.cancel()
@@ -131,20 +131,18 @@ def ask(
     /,
 ) -> Handle:
     route: Any = to._route if type(to) is Address else route_of(to)
-    system, life = cell.system, cell.life or cell.enliven()
-    if type(then) is not MethodType or then.__func__ is not life.checked_then:
+    if type(then) is not MethodType or then.__func__ is not cell.kind.checked_then:
         check_plain("`then`", then)
-        life.checked_then = getattr(then, "__func__", None)
+        cell.kind.checked_then = getattr(then, "__func__", None)
     if limit is not None:
-        check_timeout(system, limit)
+        check_timeout(cell.system, limit)
     asking = Asking()
-    asking.own(cell, WORK if route.external else ASK, then, pause)
     asking.whom = route
     asking.pending = pending = Ask()
-    pending.open(system, cell, asking.answered)
+    asking.own(cell, WORK if route.external else ASK, then, pause)
     try:
-        pending.compose(make, args)
-        if route._idle is cell.worker.ready:  # As in `Ctx.send`.
+        pending.open(cell.system, cell, asking.answered, make, args)
+        if route._idle is cell.ctx._turn:  # As in `Ctx.send`.
             pending.target = route
             route.signal(pending)
         else:
@@ -153,7 +151,7 @@ def ask(
         asking.withdraw()
         raise
     if limit is not None:
-        pending.when_ended(system.clock.timer(limit, partial(expire, pending, route, limit)))
+        pending.when_ended(cell.system.clock.timer(limit, partial(expire, pending, route, limit)))
     return asking
 
 
@@ -171,8 +169,8 @@ def ask_all(
     external = [route_of(target).external for target in targets]
     check_plain("`then`", then)
     asking = Asking()
-    asking.own(cell, WORK if any(external) else ASK, then, pause)
     asking.whom = len(targets)
+    asking.own(cell, WORK if any(external) else ASK, then, pause)
     asking.pending = gather = Gather(cell.system, cell, targets, asking.complete)
     try:
         gather.send(make, args, limit)

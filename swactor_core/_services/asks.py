@@ -7,10 +7,11 @@ fail them when it ends. It holds the message, and so the `Reply`, only until tha
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from threading import get_ident
-from typing import Any
+from typing import Any, Self
 
-from .._address import Address, Reply, ReplyRoute, nothing, route_of
+from .._address import Address, Reply, ReplyRoute, nothing, reply_route_of, route_of
 from .._context import Args, Fn
 from .._events import DeadLetterReason
 from .._worker.mailbox import Signal
@@ -30,35 +31,27 @@ _new = object.__new__  # Several times faster than going through `__init__`.
 class Ask(ReplyRoute, Signal):
     """A pending ask. Any thread may try to end it: the first to add to `outcomes` has won."""
 
-    __slots__ = (
-        "_listeners",
-        "_table",
-        "_tied",
-        "asker",
-        "done",
-        "message",
-        "outcomes",
-        "system",
-        "target",
-    )
+    __slots__ = ("_ties", "asker", "done", "message", "outcomes", "system", "target")
+
+    message: Any
+    target: Cell | None
+    outcomes: list[tuple[Any, Exception | None]]
+    _ties: list[Callable[[], object]] | None  # What to call at its end.
 
     is_mail = True
 
-    def open(self, system: System, asker: Cell | None, done: Answered | None) -> None:
-        """Take the place of `__init__`."""
+    def open(
+        self, system: System, asker: Cell | None, done: Answered | None, make: Fn, args: Args | None
+    ) -> Self:
+        """Take the place of `__init__`. Given `args`, make the message: `make(*args, reply)`."""
         self.serial = next(system.serials)
         self.system = system
         self.asker = asker
         self.done = done
-        self.message: Any = None
-        self.target: Cell | None = None
-        self.outcomes: list[tuple[Any, Exception | None]] = []
-        self._tied = False  # Whether its end has to be told to a table or a listener.
-        self._listeners: list[Callable[[], object]] | None = None
-        self._table: dict[ReplyRoute, None] | None = None
-
-    def compose(self, make: Fn, args: Args) -> None:
-        """Make the message, `make(*args, reply)`."""
+        self.outcomes = []
+        self.target = self._ties = None
+        if args is None:
+            return self
         reply = _new(Reply)
         reply._route = self
         try:
@@ -72,6 +65,7 @@ class Ask(ReplyRoute, Signal):
                     "with the Reply as the last field"
                 ) from error
             raise
+        return self
 
     def send(self, to: Address[Any]) -> None:
         """Send the message, or raise with the ask given up."""
@@ -89,23 +83,21 @@ class Ask(ReplyRoute, Signal):
 
         Only for the thread that drives all of the runtime's workers, between their ticks.
         """
-        cell: Any = to._route if type(to) is Address else None
-        if cell is not None and cell._idle is not None and cell.system is self.system:
-            self.target = cell
-            if cell.worker.run_now(cell, self):
-                if not self.outcomes:
-                    self.enlist()
-                return
+        if type(to) is Address:
+            cell: Any = to._route
+            if cell._idle is not None and cell.system is self.system:
+                self.target = cell
+                if cell.worker.run_now(cell, self):
+                    if not self.outcomes:
+                        self.enlist()
+                    return
         self.send(to)
 
     def enlist(self) -> None:
         """Make idleness and shutdown reckon with an ask that no actor owns."""
-        self._tied = True
         self.system.outside_asks[self] = None
-        if self.outcomes:
-            self._untie()
-        elif self.system.closed:  # Checked second: if it closes later, it finds this ask.
-            self.cancel()
+        self.when_ended(self._delist)
+        if self.system.closed and self.cancel():  # Checked last: a later close finds this ask.
             raise closed_error()
 
     def describe(self) -> str:
@@ -123,7 +115,7 @@ class Ask(ReplyRoute, Signal):
             if error is None:
                 self.system.reports.dead_letter(Address(self), msg, DeadLetterReason.LATE_REPLY)
             return False
-        if self._tied:
+        if self._ties:
             self._untie()
         done = self.done
         if done is not None:
@@ -141,8 +133,9 @@ class Ask(ReplyRoute, Signal):
 
     def when_ended(self, callback: Callable[[], object]) -> None:
         with self.system.actors.lock:
-            self._listeners = [*(self._listeners or ()), callback]
-            self._tied = True
+            if self._ties is None:
+                self._ties = []
+            self._ties.append(callback)
         if self.outcomes:
             self._untie()
 
@@ -175,8 +168,8 @@ class Ask(ReplyRoute, Signal):
         """Count as not yet seen by the target, which will be given `msg` again."""
         if cell.worker.current is self:
             cell.worker.current = None
-        if self._table is not None:
-            self._table.pop(self, None)
+        if cell.life is not None and cell.life.taken:
+            cell.life.taken.pop(self, None)
         self.message = msg
 
     def _worker(self) -> CoreWorker:
@@ -187,28 +180,23 @@ class Ask(ReplyRoute, Signal):
         if life.taken is None:
             life.taken = {}
         life.taken[self] = None
-        self._table = life.taken
-        self._tied = True
-        if self.outcomes:  # Another thread ended it just now.
-            self._untie()
+        self.when_ended(partial(life.taken.pop, self, None))
 
     def _unanswered(self) -> None:
         who = "the receiver" if self.target is None else self.target.describe()
         why = f"the Reply sent to {who} was dropped unanswered: call ctx.send(reply, value)"
         self.fail(ask_failed(why, None))
 
+    def _delist(self) -> None:
+        del self.system.outside_asks[self]
+        if self.system.workers[0].on_quiet is not None:  # Somebody waits for idleness.
+            self._worker().post(nothing, None)
+
     def _untie(self) -> None:
-        if self._table is not None:
-            self._table.pop(self, None)
-        if self.asker is None:
-            self.system.outside_asks.pop(self, None)
-            if self.system.workers[0].on_quiet is not None:  # Somebody waits for idleness.
-                self._worker().post(nothing, None)
-        if self._listeners:
-            with self.system.actors.lock:
-                listeners, self._listeners = self._listeners, None
-            for listener in listeners or ():
-                listener()
+        with self.system.actors.lock:
+            ties, self._ties = self._ties, None
+        for tie in ties or ():
+            tie()
 
 
 def request(cell: Cell, msg: Any, ask: ReplyRoute) -> None:
@@ -222,6 +210,14 @@ def request(cell: Cell, msg: Any, ask: ReplyRoute) -> None:
             cell.worker.post(cell.signal, ask)
     else:
         cell.deliver(msg)
+
+
+def fail_reply(system: System, reply: Reply[Any], error: Exception) -> None:
+    """Make the ask behind `reply` raise `error`."""
+    if not isinstance(error, Exception):
+        raise TypeError(f"an ask fails with an Exception instance, not {error!r}")
+    if not reply_route_of(reply).fail(error):
+        system.reports.dead_letter(reply, error, DeadLetterReason.LATE_REPLY)
 
 
 def forward(cell: Cell, to: Address[Any], msg: Any) -> None:

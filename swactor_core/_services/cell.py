@@ -71,7 +71,6 @@ class Life:
         self.queued: dict[Owned, None] = {}  # Continuations that wait among messages.
         self.awaited = 0
         self.pauses = 0
-        self.checked_then: object = None  # The last method that an ask found to be plain.
 
 
 class Cell(Mailbox):

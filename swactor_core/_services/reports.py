@@ -3,12 +3,13 @@
 import gc
 import logging
 import threading
+import traceback
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-from .._address import Address, Cancel, Reply
+from .._address import Address, Cancel, Reply, nothing
 from .._checks import suspends
 from .._errors import AskFailedError
 from .._events import ActorFailed, DeadLetter, DeadLetterReason, Event
@@ -26,6 +27,11 @@ def replies_in(msg: object) -> list[Reply[Any]]:
     if type(msg).__dictoffset__:
         fields += vars(msg).values()
     return [field for field in fields if issubclass(type(field), Reply)]
+
+
+def summary_of(error: BaseException | None) -> str:
+    """An error's type and text, even if showing it raises."""
+    return traceback.format_exception_only(error)[0].strip()
 
 
 def ask_failed(why: str, cause: Exception | None) -> AskFailedError:
@@ -65,6 +71,7 @@ class Reports:
 
     def __init__(self) -> None:
         self.observers: dict[object, Callable[[Event], object]] = {}
+        self.on_fatal: Callable[[BaseException], object] = nothing
         self.counts: Counter[str] = Counter()
         self._repeats: Counter[tuple[object, ...]] = Counter()
         self._lock = threading.Lock()
@@ -92,6 +99,8 @@ class Reports:
                     invoke(observer, event)
                 except Exception:
                     logger.exception("an observer failed on %s", type(event).__name__)
+                except BaseException as error:
+                    self.on_fatal(error)
         finally:
             self._nesting.depth = depth
 
@@ -104,7 +113,7 @@ class Reports:
         self.count("failures")
         self.emit(event)
         for reply in replies_in(msg):
-            reply._route.fail(ask_failed(f"{summary}: {error!r}", error))
+            reply._route.fail(ask_failed(f"{summary}: {summary_of(error)}", error))
         drop_locals(error)
 
     def refusal(self, to: Address[Any], msg: Any, error: Exception) -> None:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 PASSIVE, TIMER, DAEMON, ASK, WORK = range(5)
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Kind:
     """An actor class, and which hooks it overrides."""
 
@@ -31,6 +31,7 @@ class Kind:
     starts: bool
     drains: bool
     stops: bool
+    checked_then: object = None  # The method that its last ask found to be a plain function.
 
 
 def closed_error() -> RuntimeClosedError:

@@ -4,7 +4,7 @@ Only the owning worker's thread changes a mailbox; other threads go through `Wor
 one of these states, and is in the worker's ready queue at most once:
 
     idle     empty, and `_idle` is the ready queue
-    slot     one item waits in `slot`; `plain` says that it is a message and not a signal
+    slot     one item waits in `slot`; `plain` is True for a message and None for a signal
     queue    items wait in `queue`, and `_open` is the ready queue unless it is closed
     parked   held or closed, with nothing to run
 
@@ -82,7 +82,7 @@ class Mailbox(Route):
     ctx: Ctx[Any]
     worker: CoreWorker
     slot: Any
-    plain: bool
+    plain: bool | None
     queue: deque[Any] | None
     lane: Lane | None
 
@@ -154,7 +154,7 @@ class Mailbox(Route):
         if ready is not None:
             self._idle = None
             self.slot = signal
-            self.plain = False
+            self.plain = None
             ready.append(self)
         elif signal.urgent:
             self.urge(signal)
@@ -270,8 +270,8 @@ class Mailbox(Route):
                 self._open = self.worker.ready
             if lane is None:
                 item, self.slot = self.slot, None
-                if self.plain:
-                    self.plain = False
+                is_message, self.plain = self.plain, False
+                if is_message:
                     queue.append(item)
                 else:
                     self.signal(item)

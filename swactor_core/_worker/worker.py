@@ -9,12 +9,13 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Callable
+from itertools import islice
+from operator import length_hint
 from threading import get_ident
 from typing import Any, Protocol, TypeVar
 
 from .._address import nothing
 from .._config import RuntimeConfig
-from .._context import Ctx
 from .._engine import Deposit
 from .._envelope import Envelope
 from .mailbox import Mailbox, Signal
@@ -127,35 +128,36 @@ class CoreWorker:
             return False
         ready = self.ready
         self.thread = get_ident()
-        left = budget
+        # What `plain` must be for the two short ways below. While tracing, it never is.
+        message, signal = (True, None) if self.tracer is None else (..., ...)
+        steps = iter(range(budget))
         box = ctx = msg = None
         try:
-            while left > 0 and ready:
+            for _ in steps if ready else ():
                 box = ready.popleft()
                 ctx = box.ctx
-                if box.plain and self.tracer is None:
+                if box.plain is message:
                     # Idle before the handler runs: a send to itself then queues it again.
                     msg = box.slot
                     box.slot = None
                     box._idle = ctx._turn = ready
-                    left -= 1
                     try:
                         box.actor.handle(ctx, msg)
                     except Exception as error:
                         box.fail(error, "handle", msg)
-                elif box.queue is None and box.lane is None:
-                    msg, box.slot = box.slot, None
-                    is_signal, box.plain = not box.plain, True
-                    box._idle = ready
-                    left -= 1
-                    if self.tracer is None and is_signal:
-                        ctx._turn = ready
-                        msg.run(box)
-                    else:
-                        self._runner(ctx)(box, is_signal, msg)
+                elif box.plain is signal:
+                    msg = box.slot
+                    box.slot = None
+                    box.plain = True
+                    box._idle = ctx._turn = ready
+                    msg.run(box)
                 else:
-                    left -= self._turn(box, turn or left) or 1
+                    more = self._turn(box, turn or length_hint(steps) + 1) - 1
+                    if more > 0:  # Use up that many steps.
+                        next(islice(steps, more, more), None)
                 ctx._turn = False
+                if not ready:
+                    break
         except BaseException as error:
             if ctx is not None:
                 ctx._turn = False
@@ -163,7 +165,7 @@ class CoreWorker:
         # A traceback keeps this frame, which must not keep a forgotten Reply alive.
         box = msg = None
         self.thread = 0
-        self.handled += budget - left
+        self.handled += budget - length_hint(steps)
         if ready:
             return True
         self.busy = False
@@ -183,7 +185,7 @@ class CoreWorker:
         self.tick(0)
 
     def run_now(self, box: Mailbox, signal: Signal) -> bool:
-        """If nothing at all is ahead of `signal`, run it as a tick would, and return `True`."""
+        """Run `signal` for an idle mailbox as a tick would, unless anything is ahead of it."""
         if self.busy or self.envelope.items or self.tracer is not None:
             return False
         ctx = box.ctx
@@ -200,20 +202,15 @@ class CoreWorker:
             self.post(nothing, None)
         return True
 
-    def _runner(self, ctx: Ctx[Any]) -> Callable[[Mailbox, bool, Any], None]:
-        """Begin a turn, and return what runs its items."""
-        tracer = self.tracer
-        ctx._turn = self.ready if tracer is None else True
-        return run_item if tracer is None else tracer.run
-
     def _turn(self, box: Mailbox, limit: int) -> int:
-        """Give a turn to a mailbox that has a queue or a lane."""
-        ctx, queue = box.ctx, box.queue
-        run = self._runner(ctx)
+        """Give any other turn, and return how many items it ran."""
+        ctx, tracer, queue = box.ctx, self.tracer, box.queue
+        ctx._turn = self.ready if tracer is None else True
+        run = run_item if tracer is None else tracer.run
         limit = min(limit, self.config.mailbox_waterlevel)
         done = 0
         try:
-            if queue is not None and box.lane is None and run is run_item:
+            if queue is not None and box.lane is None and tracer is None:
                 actor = box.actor
                 for done in range(1, min(limit, len(queue)) + 1):  # noqa: B007
                     item = queue.popleft()
