@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Coroutine
+from collections.abc import Coroutine
 from typing import Any
 
 import outcome
@@ -31,27 +31,28 @@ class PendingJob:
         self._job = job
         self._done = done
         self._task: Coroutine[Any, Any, Any] | None = None
+        self._free = [None]  # Popping it is atomic, and decides who gets to run or end the job.
 
     def __repr__(self) -> str:
         return f"<PendingJob {self.name}>"
 
     def run(self) -> None:
-        """Call the real function here and now. What it returns or raises is the job's result.
+        """Call the real function, on this thread. What it returns or raises is the job's result.
 
         There is no event loop, so a task that suspends stays pending, for `finish` or `fail`.
         """
         self._take()
         if self.blocking:
-            self._done(outcome.capture(self._job.run))
+            self._end(outcome.capture(self._job.run))
             return
         self._task = self._task or self._job.run_async()
         result = outcome.capture(self._task.send, None)
         if isinstance(result, outcome.Value):
-            self._engine._pending[self] = None
+            self._free.append(None)
         elif isinstance(result.error, StopIteration):
-            self._done(outcome.Value(result.error.value))
+            self._end(outcome.Value(result.error.value))
         else:
-            self._done(result)
+            self._end(result)
 
     def finish(self, value: object = None) -> None:
         """End it as if the function had returned `value`."""
@@ -66,18 +67,22 @@ class PendingJob:
 
     def _is_next(self) -> bool:
         pin = self._job.pin
+        if pin is None:
+            return True
         pinned = (each for each in self._engine._pending.copy() if each._job.pin == pin)
-        return pin is None or next(pinned, self) is self
+        return next((each for each in pinned if not each.cancelled), self) is self
+
+    def _claim(self) -> bool:
+        return isinstance(outcome.capture(self._free.pop), outcome.Value)
 
     def _take(self) -> None:
-        if self not in self._engine._pending:
-            raise RuntimeError(f"{self.name} has {'been cancelled' if self.cancelled else 'ended'}")
-        if not self._is_next():
+        if self._free and not self._is_next():
             raise RuntimeError(f"{self.name} is pinned behind an earlier call: end that one first")
-        del self._engine._pending[self]
+        if not self._claim():
+            raise RuntimeError(f"{self.name} has {'been cancelled' if self.cancelled else 'ended'}")
 
     def _cancel(self) -> None:
-        if self._engine._pending.pop(self, self) is None:
+        if self._claim():
             self.cancelled = True
             self._engine._cancelled.append(self)
 
@@ -86,6 +91,7 @@ class PendingJob:
             cleanup = outcome.capture(self._task.close)
             result = cleanup if isinstance(cleanup, outcome.Error) else result
         self._done(result)
+        del self._engine._pending[self]
 
 
 class _Hosted:
@@ -123,7 +129,7 @@ class StepEngine:
     @property
     def jobs(self) -> list[PendingJob]:
         """The tasks and blocking calls that have not ended, oldest first."""
-        return [pending for pending in self._pending.copy() if not pending._job.last]
+        return [each for each in self._pending.copy() if each._free and not each._job.last]
 
     def step(self, budget: int | None = None) -> bool:
         """Tick each worker that has work, for `budget` handlers at most. Return whether any had.
@@ -140,7 +146,7 @@ class StepEngine:
         try:
             worked = self._round(budget)
             for hosted in self._hosted:
-                failure = getattr(hosted.worker, "failure", None)
+                failure = hosted.worker.failure
                 if failure is not None and failure not in self._raised:
                     self._raised.append(failure)
                     while self._round(None):
@@ -166,7 +172,7 @@ class StepEngine:
     def spawn_blocking(self, job: Job, done: Done) -> Cancel:
         return self._keep(PendingJob(self, job, done, blocking=True))
 
-    def _keep(self, pending: PendingJob) -> Callable[[], None]:
+    def _keep(self, pending: PendingJob) -> Cancel:
         self._pending[pending] = None
         if pending._job.last:  # The runtime's own, to release a thread: no business of the test's.
             self._releases.append(pending)
