@@ -48,6 +48,7 @@ __all__ = [
     "TimerHeap",
     "Worker",
     "abort",
+    "after_mail",
     "ask",
     "ask_all",
     "check_count",
@@ -177,6 +178,11 @@ def when_ending(
     return watches.when_ending(local(ctx.self_addr), moment, then)
 
 
+def after_mail(ctx: Ctx[Any], then: Callable[[Ctx[Any], None], object]) -> Handle:
+    """Run `then` on this actor's turn, behind the messages now queued, even if they are held."""
+    return watches.after_mail(local(ctx.self_addr), then)
+
+
 def forward(ctx: Ctx[Any], to: Address[Any], msg: object) -> None:
     """Send on the message being handled. If it is an ask's, the ask now rests on `to` alone."""
     asks.forward(local(ctx.self_addr), to, msg)
@@ -229,6 +235,18 @@ SHIELDED: tuple[Callable[..., Any], ...] = (
     *_methods(Runtime, Ctx, Reply, CoreWorker, asks.Ask),
     Owned.cancel,
     *(Cell.deliver, Cell.when_room, Cell.when_stopped, tasks.deliver),
-    *(ask, ask_all, dead_letter, when_idle, abort, when_ending, forward, refuse, suspend, revive),
+    *(
+        ask,
+        ask_all,
+        dead_letter,
+        when_idle,
+        abort,
+        when_ending,
+        after_mail,
+        forward,
+        refuse,
+        suspend,
+        revive,
+    ),
 )
 """The ways into the core's bookkeeping. Ctrl-C must not land in these, or in what they call."""

@@ -68,9 +68,9 @@ def pump(
             if isinstance(source, AsyncGenerator):
                 await source.aclose()
 
-    def ended(ctx: Ctx[M], result: "outcome.Maybe[None]") -> object:
+    def ended(ctx: Ctx[M], result: "outcome.Maybe[None]") -> None:
         handle.cancel()
-        return then(ctx, result)
+        handle.parts = [lowlevel.after_mail(ctx, lambda ctx, _: then(ctx, result))]
 
     handle.parts.append(ctx.spawn_task(pumping, then=ended, daemon=daemon))
     for moment in (Ending.STOP, Ending.DRAIN) if daemon else (Ending.STOP,):

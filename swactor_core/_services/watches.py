@@ -79,6 +79,15 @@ def when_ending(cell: Cell, moment: Ending, then: Fn) -> Handle:
     return hook
 
 
+def after_mail(cell: Cell, then: Fn) -> Handle:
+    check_plain("`then`", then)
+    hook = Hook()
+    hook.own(cell, PASSIVE, then, False)
+    hook.moment = None
+    cell.signal(hook)  # Not by `arrive`, which would let it pass held messages.
+    return hook
+
+
 def announce(life: Life, moment: Ending) -> bool:
     """Queue the hooks for this moment. Return whether there were any."""
     hooks = [each for each in life.handles if isinstance(each, Hook) and each.moment is moment]
