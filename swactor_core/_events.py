@@ -1,6 +1,6 @@
 """What a runtime tells its observers and watchers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from typing import Any
 
@@ -46,7 +46,7 @@ class ActorFailed:
     address: Address[Any]
     error: Exception
     message: Any = None
-    policy: Policy | None = None
+    policy: Policy | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)
