@@ -12,6 +12,15 @@ from .report import machine, tables
 from .rows import RIVALS, SUITES, Row
 from .runner import Runner, installed
 
+REPEATS = "3; 5 where a target is judged; 1 for the long runs at ten times the size"
+
+
+def _plan(suite: str, row: Row) -> list[tuple[Row, int]]:
+    """Spend the repeats where they count, so that the whole run takes minutes."""
+    if suite == "scale":
+        return [(row, 1), *((replace(row, ours=run), 3) for run in row.others.values())]
+    return [(row, 3), (row.judged(), 5 if suite == "targets" else 3)]
+
 
 def _positive(text: str) -> int:
     if not text.isdigit() or not int(text):
@@ -42,15 +51,10 @@ def _parser() -> argparse.ArgumentParser:
             help=f"only these, of: {', '.join(choices)}",
         )
     add = parser.add_argument
-    add("--repeats", type=_positive, help="processes for each figure (5 for targets, else 3)")
+    add("--repeats", type=_positive, help=f"processes for each figure; by default {REPEATS}")
     add("--free-threaded", type=_interpreter, metavar="PYTHON", help="for the threads row")
     add("--chart", type=Path, metavar="FILE.svg", help="also write the chart")
     return parser
-
-
-def _only(row: Row, sides: list[str]) -> Row:
-    others = {label: run for label, run in row.others.items() if run.side in ("swactor", *sides)}
-    return replace(row, others=others)
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -66,22 +70,24 @@ def main(argv: list[str] | None = None) -> int:
             if row.ours.free_threaded and not options.free_threaded:
                 skipped.append(f"the {row.key} row (it needs --free-threaded)")
             else:
-                chosen.setdefault(name, []).append(_only(row, sides))
+                present = row.only(lambda _, run: run.side in ("swactor", *sides))
+                chosen.setdefault(name, []).append(present)
     if not chosen:
         parser.error(f"nothing to run: {', '.join(skipped) or 'those suites have no such rows'}")
 
     print(machine(sides, options.free_threaded))
     if skipped:
         print(f"Skipped: {', '.join(skipped)}.")
+    print(f"Fresh processes behind each median: {options.repeats or REPEATS}.")
     print("A ratio above 1 is in swactor's favour. A growth of 1 is a flat cost.")
     runner = Runner(options.free_threaded)
     for name, rows in chosen.items():
-        repeats = options.repeats or SUITES[name].repeats
         for row in rows:
             start = monotonic()
-            runner.measure(row, repeats)
+            for part, repeats in _plan(name, row):
+                runner.measure(part, options.repeats or repeats)
             print(f"{name} {row.key}: {monotonic() - start:.1f} s", file=sys.stderr)
-        print(f"\n### {SUITES[name].title}\n\nMedians of {repeats}.\n")
+        print(f"\n### {SUITES[name].title}\n")
         print(tables(runner, name, rows), flush=True)
     if options.chart:
         sections = {SUITES[name].title: rows for name, rows in chosen.items()}

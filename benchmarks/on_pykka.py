@@ -67,7 +67,7 @@ class Echoer(ThreadingActor):
 
 def ask(meter: Meter, n: int, tasks: int = 1) -> int:
     def client(first: int) -> int:
-        return sum(echo.ask(Echo(value, None)) for value in range(first, n, tasks))
+        return sum(echo.ask(Echo(value, None), block=True) for value in range(first, n, tasks))
 
     echo = Echoer.start()
     with ThreadPoolExecutor(tasks) as pool, _timed_then_stopped(meter):

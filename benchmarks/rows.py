@@ -86,6 +86,14 @@ class Row:
     def runs(self) -> list[Run]:
         return [self.ours, *self.others.values()]
 
+    def only(self, keep: Callable[[str, Run], bool]) -> "Row":
+        """Leave out the other runs that `keep(label, run)` refuses."""
+        return replace(self, others={k: run for k, run in self.others.items() if keep(k, run)})
+
+    def judged(self) -> "Row":
+        """Leave out the other runs that no bar names."""
+        return self.only(lambda label, _: any(bar.versus == label for bar in self.bars))
+
     def aim(self, versus: str | None, target: float | None, goal: float | None = None) -> "Row":
         return replace(self, bars=(*self.bars, Bar(versus, target, goal)))
 
@@ -190,25 +198,30 @@ _SCALED = [
     _operation("thread-ping", "Ping-pong across worker threads", "ping_pong_across", 5_001, 1),
     _operation("thread-count", "Counting across worker threads", "counting_across", 300 * K, 1),
     _operation("tls-send", "TLS one-way", "remote_send", 200 * K, 1),
-    _operation("tls-ask", "TLS ask", "remote_ask", K, 10, 1),
-    _operation("10B", "Remote ask with 10 B", "remote_ask", 2 * K, 10),
-    _operation("10KiB", "Remote ask with 10 KiB", "remote_ask", 2 * K, 10 << 10),
-    _operation("1MiB", "Remote ask with 1 MiB", "remote_ask", 100, 1 << 20),
-    _operation("64MiB", "Remote ask with 64 MiB", "remote_ask", 2, 64 << 20),
-    _operation("lifetime", "Start, one message, shut down", "lifetime", 500),
+    _operation("tls-ask", "TLS ask", "remote_ask", 500, 10, 1),
+    _operation("10B", "Remote ask with 10 B", "remote_ask", K, 10),
+    _operation("10KiB", "Remote ask with 10 KiB", "remote_ask", K, 10 << 10),
+    _operation("1MiB", "Remote ask with 1 MiB", "remote_ask", 50, 1 << 20),
+    _operation("64MiB", "Remote ask with 64 MiB", "remote_ask", 1, 64 << 20),
+    _operation("lifetime", "Start, one message, shut down", "lifetime", 300),
 ]
-_TRACED = _row("trace", "Ping-pong with tracing on", "ring", 100_001, 2, 1)
+_TRACED = _row("trace", "Ping-pong with tracing on", "ring", 50_001, 2, 1)
+_UNTRACED = Run("swactor", "ring", M + 1, (2,))
 OPERATIONS = [
     *_SCALED,
     _operation("import", "Import", "importing", 2),
-    _TRACED.varied("tracing off", 2, 0),
+    _TRACED.beside("tracing off", _UNTRACED),
+    _row("traced", "Ping-pong after a trace has ended", "ring", M + 1, 2, 0, 1).beside(
+        "tracing off", _UNTRACED
+    ),
 ]
 
 
 def _tenfold(row: Row, n: int = 0) -> Row:
     small = replace(row.ours, n=n or row.ours.n)
     large = replace(small, n=10 * small.n)
-    return replace(row, ours=large, others={"a tenth": small}, bars=())
+    title = "Publish to 10,000, then to 100,000" if row.key == "publish" else row.title
+    return Row(row.key, title, large, {"a tenth": small}, figure=row.figure)
 
 
 SCALE = [
@@ -243,13 +256,12 @@ LATENCY = [
 class Suite:
     title: str
     rows: list[Row]
-    repeats: int
 
 
 SUITES = {
-    "targets": Suite("Targets", TARGETS, 5),
-    "operations": Suite("Other operations, beside plain Trio", OPERATIONS, 3),
-    "scale": Suite("At ten times the size", SCALE, 3),
-    "savina": Suite("Savina programs", SAVINA, 3),
-    "latency": Suite("Latency", LATENCY, 3),
+    "targets": Suite("Targets", TARGETS),
+    "operations": Suite("Other operations, beside plain Trio", OPERATIONS),
+    "scale": Suite("At ten times the size", SCALE),
+    "savina": Suite("Savina programs", SAVINA),
+    "latency": Suite("Latency", LATENCY),
 }

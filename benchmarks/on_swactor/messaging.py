@@ -39,11 +39,15 @@ def start_ring(runtime: Any, size: int, out: Address[int], *workers: int) -> Any
     return address
 
 
-async def ring(meter: Meter, n: int, size: int, traced: int = 0) -> Any:
+async def ring(meter: Meter, n: int, size: int, traced: int = 0, traced_before: int = 0) -> Any:
     async with open_runtime() as runtime:
         out, answers = runtime.open_channel()
         first = start_ring(runtime, size, out, 0)
         await runtime.wait_idle()
+        if traced_before:
+            with runtime.trace():
+                runtime.send_to(first, size)
+                await answers.receive()
         with runtime.trace() if traced else nullcontext(), meter.timed():
             runtime.send_to(first, n)
             return await answers.receive()

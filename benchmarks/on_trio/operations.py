@@ -199,8 +199,8 @@ async def pumping(meter: Meter, n: int) -> int:
 async def from_thread(meter: Meter, n: int) -> int:
     async def feed(sender: Sender) -> None:
         # `from_thread.run_sync` would be far slower: it waits for each send.
-        send = partial(trio.lowlevel.current_trio_token().run_sync_soon, sender.send_nowait)
-        await trio.to_thread.run_sync(produce, send, n)
+        soon: Any = trio.lowlevel.current_trio_token().run_sync_soon
+        await trio.to_thread.run_sync(produce, partial(soon, sender.send_nowait), n)
 
     return await _count_from(meter, math.inf, feed)
 

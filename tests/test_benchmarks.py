@@ -1,0 +1,65 @@
+"""The benchmarks still run and still judge rightly. Nothing here asserts on a measured time."""
+
+import sys
+from dataclasses import replace
+from xml.etree import ElementTree
+
+import pytest
+
+from benchmarks.__main__ import main
+from benchmarks.chart import AHEAD, BEHIND, chart
+from benchmarks.measure import measure
+from benchmarks.report import TIMES, tables
+from benchmarks.rows import SUITES, TARGETS, Row, Run
+from benchmarks.runner import RunError, Runner, check
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
+
+SLOW = ("importing", "pool", "remote_ask")
+TINY = {
+    replace(run, n=1 if run.workload in SLOW else 487, free_threaded=False): row.figure
+    for suite in SUITES.values()
+    for row in suite.rows
+    for run in row.runs()
+    if run.side in ("swactor", "trio") and max(run.args, default=0) < 1 << 20
+}
+
+
+@pytest.mark.parametrize("run", TINY, ids=str)
+def test_a_workload_gives_the_right_answer_and_its_figure(run):
+    result = measure(run.side, run.workload, run.n, *run.args)
+    assert result["answer"] == run.answer()
+    assert TINY[run] in result
+
+
+def test_a_wrong_answer_is_refused():
+    with pytest.raises(RunError, match="answered 44, not 45"):
+        check(Run("trio", "counting", 10), {"answer": 44})
+
+
+def test_a_run_that_crashes_is_shown_as_failed_with_its_error():
+    row, runner = Row("absent", "Absent", Run("trio", "no_such_workload", 1)), Runner()
+    runner.measure(row, 2)
+    assert "no_such_workload" in runner.failures[row.ours]
+    assert "| Absent | **failed** |" in tables(runner, "savina", [row])
+
+
+def test_medians_are_judged_against_target_and_goal_and_a_loss_is_drawn():
+    row = TARGETS[0].judged()
+    costs = zip(row.runs(), ([1e-7, 9e-6, 2e-7], [2e-6], [1e-7]), strict=True)
+    runner = Runner(samples={run: [{"time": cost} for cost in each] for run, each in costs})
+
+    printed = tables(runner, "targets", [row]).replace(TIMES, "x")
+    assert "| 5.00 M/s | uvloop | 500 k/s | 10.0x | 8x |  | target |" in printed
+    assert "| 5.00 M/s | Erlang | 10.0 M/s | 0.500x | 1x | 2x | **no** |" in printed
+    drawn = ElementTree.fromstring(chart(runner, {"<Targets>": [row]}))
+    assert [bar.get("fill") for bar in drawn.findall("{*}rect")] == ["white", AHEAD, BEHIND]
+
+
+def test_the_command_prints_what_was_chosen_and_names_what_it_skips(capsys, tmp_path):
+    options = "--suites targets operations --rows lifetime threads --rivals trio --repeats 1"
+    assert not main([*options.split(), "--chart", str(tmp_path / "chart.svg")])
+    printed = capsys.readouterr().out
+    assert "Skipped: the threads row" in printed
+    assert printed.count("| Trio |") == 1
+    assert "shut down" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
