@@ -7,32 +7,33 @@ import socket
 import sys
 import threading
 import types
-from functools import partial, reduce
+from functools import reduce
 from typing import Any
 
 import msgspec
 import trio
-from trio_util import wait_any
+from trio_util import move_on_when
 
 from ._errors import as_text
 from ._node import open_node
-from ._process import DISMISS, IMPORTING, Launch, Reference
+from ._process import IMPORTING, Launch, Reference
 
 
 def main() -> None:
-    with open(0, "rb", closefd=False) as stdin:
-        size = int.from_bytes(stdin.read(4))
-        launch = msgspec.msgpack.decode(stdin.read(size), type=Launch)
     _die_with_parent()
-    for fd in (launch.link_fd, launch.report_fd):
+    link_fd, report_fd = map(int, sys.argv[1:3])
+    for fd in (link_fd, report_fd):
         os.set_inheritable(fd, False)
-    try:
-        _import_main(launch)
-        trio.run(_serve, launch)
-    except BaseException as error:
-        os.set_blocking(launch.report_fd, False)
-        os.write(launch.report_fd, msgspec.msgpack.encode(as_text(error)))
-        sys.exit(1)
+    with socket.socket(fileno=link_fd) as sock:
+        try:
+            size = int.from_bytes(sock.recv(4, socket.MSG_WAITALL))
+            launch = msgspec.msgpack.decode(sock.recv(size, socket.MSG_WAITALL), type=Launch)
+            _import_main(launch)
+            trio.run(_serve, launch, sock)
+        except BaseException as error:
+            os.set_blocking(report_fd, False)
+            os.write(report_fd, msgspec.msgpack.encode(as_text(error)))
+            sys.exit(1)
 
 
 def _die_with_parent() -> None:
@@ -76,13 +77,13 @@ def _find(reference: Reference) -> Any:
     return reduce(getattr, name.split("."), importlib.import_module(module))
 
 
-async def _serve(launch: Launch) -> None:
+async def _serve(launch: Launch, sock: socket.socket) -> None:
     messages = [_find(reference) for reference in launch.messages]
-    with trio.socket.from_stdlib_socket(socket.socket(fileno=launch.link_fd)) as sock:
-        async with open_node(messages=messages, max_buffered=launch.max_buffered) as node:
-            await _find(launch.setup)(node, *node._host.catalog.own.decode(launch.arguments))
-            address, dismissed = node.runtime.open_channel()
-            node.export(DISMISS, address)
-            stream = trio.SocketStream(sock)
-            parent = node._adopt(await node._open_link(stream, "parent", False, launch.secret))
-            await wait_any(dismissed.receive, partial(parent.state.wait_value, "closed"))
+    async with open_node(messages=messages, max_buffered=launch.max_buffered) as node:
+        await _find(launch.setup)(node, *node._host.catalog.own.decode(launch.arguments))
+        stream = trio.SocketStream(trio.socket.from_stdlib_socket(sock))
+        link = await node._open_link(stream, "the parent process", False, launch.secret)
+        dismissed = link.exports.service.dismissed = trio.Event()
+        parent = node._adopt(link)
+        async with move_on_when(dismissed.wait):
+            await parent.state.wait_value("closed")

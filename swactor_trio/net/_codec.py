@@ -80,7 +80,8 @@ _SCALARS: dict[type, tuple[int, Callable[[Any], tuple[Any, ...]], Callable[..., 
     dt.date: (-16, lambda v: (v.isoformat(),), dt.date.fromisoformat),
     dt.timedelta: (-17, lambda v: (v.days, v.seconds, v.microseconds), dt.timedelta),
 }
-_JOIN = {tag: join for tag, _, join in _SCALARS.values()} | {_ERROR: RemoteError}
+_JOIN = {tag: join for tag, _, join in _SCALARS.values()}
+_JOIN[_ERROR] = lambda *parts: RemoteError(*map(str, parts))
 
 _QUICK_SCALARS: dict[type, Callable[[Any], Any]] = {
     int: lambda v: v if v.bit_length() < 64 else None,
@@ -172,7 +173,7 @@ class Codec:
         """Take the fast path if all are of one class, with plain fields."""
         try:
             tag = wires[0][0]
-            if type(wires[0]) is list and tag in self._flat_lifts:
+            if tag in self._flat_lifts and set(map(type, wires)) == {list}:
                 return self._flat_lifts[tag](wires, tag)
         except (TypeError, ValueError, LookupError):
             pass

@@ -92,8 +92,8 @@ class Exports:
         self._link = link
         self._output = link.output
         self._next_id = itertools.count(1)
-        self._service = Service(link.runtime, link.host.names, link.host.factories)
-        self._entries = {0: _Export(0, self._service)}
+        self.service = Service(link.runtime, link.host.names, link.host.factories)
+        self._entries = {0: _Export(0, self.service)}
         self.ids: dict[Route, int] = {}
         self.replies: dict[int, RemoteAsk] = {}
         self.watches: dict[int, Cancel] = {}
@@ -234,4 +234,4 @@ class Exports:
                 table.clear()
         for cancel in cancels:
             cancel()
-        self._service.close()
+        self.service.close()

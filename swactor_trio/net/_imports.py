@@ -14,6 +14,7 @@ from msgspec import Raw, msgpack
 
 from swactor_core import Address, AskFailedError, DeadLetterReason, Reply
 from swactor_core.lowlevel import (
+    Ask,
     Cancel,
     ReplyRoute,
     Route,
@@ -71,6 +72,17 @@ class RemoteRoute(Target):
 
     def request(self, msg: Any, ask: ReplyRoute) -> None:
         self._post(msg, *self.link.codec.encode(msg), ask)
+
+    @property
+    def closed(self) -> bool:
+        return not self._output.takes_work
+
+    def when_caught_up(self, callback: Callable[[], object]) -> None:
+        probe = Ask(self.link.runtime, lambda *_: callback())
+        if self.closed:
+            probe.deliver(None)
+        else:
+            self.link.service.request(("catch up", Address(self), Reply(probe)), probe)
 
     def has_room(self) -> bool:
         return not self.waiters and self.has_credit()

@@ -29,6 +29,8 @@ from ._transport import RECEIVE_SIZE, TRANSPORT
 
 logger = logging.getLogger("swactor.net")
 
+_HELPING = 1000
+
 Explain = Callable[[], Awaitable[UnreachableError | None]]
 
 
@@ -231,20 +233,27 @@ class Link:
 
     async def _read(self) -> None:
         receive_some = (self._shortcut or self._stream).receive_some
-        self._dispatch(b"")
-        while not self._heard_bye:
+        data: bytes | bytearray = b""
+        while True:
+            while self._dispatch(data):
+                data = b""
+                await trio.lowlevel.checkpoint()
+            if self._heard_bye:
+                break
             data = await receive_some(RECEIVE_SIZE)
             if not data:
                 self.lose("the peer hung up")
                 return
             self.bytes_in += len(data)
-            self._dispatch(data)
         await self._written.wait()
         self.drop()
 
-    def _dispatch(self, data: bytes | bytearray) -> None:
-        """Deliver what has arrived, and run the actors it wakes without a pass of the scheduler."""
-        slicer = self.runtime._slicer
+    def _dispatch(self, data: bytes | bytearray) -> bool:
+        """Deliver a helping of what has arrived, and say whether there may be more.
+
+        The actors it wakes run at once, so they keep up, and save a pass of the scheduler.
+        """
+        slicer, enough = self.runtime._slicer, self.messages_in + _HELPING
         slicer.borrow()
         try:
             for frame, size in self._protocol.receive(data):
@@ -254,6 +263,9 @@ class Link:
                     self.exports.on_batch(frame, size)
                 else:
                     self._handlers[type(frame)](frame)
+                if self.messages_in >= enough:
+                    return True
+            return False
         finally:
             slicer.run()
 

@@ -22,7 +22,7 @@ from ._errors import UnreachableError
 from ._imports import RemoteRoute
 from ._link import Explain, Host, Link, shake_hands
 from ._peer import Dial, LinkStatistics, Peer
-from ._process import DISMISS, IMPORTING, open_child, plan_launch
+from ._process import IMPORTING, open_child, plan_launch
 from ._protocol import Hello
 from ._security import check_exposure, check_secret
 from ._shapes import name_of
@@ -172,9 +172,8 @@ class Node:
             peer = self._adopt(link, explain=child.explain)
             try:
                 yield peer
-                was_up = peer.state.value == "up"
-                with contextlib.suppress(UnreachableError):
-                    self.runtime.send_to(await peer.lookup(DISMISS), None)
+                if was_up := peer.state.value == "up":
+                    link.service.deliver(("dismiss",))
                 await peer.state.wait_value("closed")
                 if link.orderly and await child.process.wait() != 0:
                     raise await child.explain() or link.unreachable()

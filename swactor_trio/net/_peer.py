@@ -83,9 +83,8 @@ class Peer:
             except UnreachableError:
                 if self._dial is None:
                     raise
-                await self.state.wait_value(
-                    lambda state, was=link: state != "up" or self._link is not was
-                )
+                while self.state.value == "up" and self._link is link:
+                    await self._news.park()
             else:
                 if not isinstance(found, Address):
                     raise LookupError(f"{self.name} exports no actor called {name!r}")

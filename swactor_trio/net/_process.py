@@ -1,7 +1,8 @@
 """The parent's side of a worker process: starting it, learning why it ended, and ending it.
 
-Besides the link's socket, a child has two pipes. Its standard input carries the `Launch`, and then
-only ever closes, when the parent is gone. The other brings back the exception that ended it.
+A child has a socket, which carries the `Launch` and then the link, and two pipes. Its standard
+input carries nothing, and closes when the parent is gone. The other pipe brings back the exception
+that ended it.
 """
 
 import contextlib
@@ -21,14 +22,11 @@ import trio
 from ._errors import ErrorText, RemoteError, UnreachableError
 from ._transport import TRANSPORT
 
-DISMISS = "swactor.dismiss"
-"""A child exports this name; any message to it begins its graceful end."""
-
 IMPORTING = "SWACTOR_IMPORTING_MAIN"
 """Set in a child's environment while it imports its parent's script."""
 
 _EXIT_TIME = 5.0
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from swactor_trio.net._child import main; main()"
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from swactor_trio.net._child import main; main()"
 
 Reference = tuple[str, str]
 
@@ -43,8 +41,6 @@ class Launch(msgspec.Struct):
     messages: list[Reference]
     secret: bytes
     max_buffered: int
-    link_fd: int = -1
-    report_fd: int = -1
 
 
 def reference_to(named: Any) -> Reference:
@@ -103,27 +99,27 @@ async def open_child(launch: Launch) -> AsyncIterator[Child]:
     """Start a child. It has exited and been reaped, by force if need be, when the block ends."""
     async with contextlib.AsyncExitStack() as stack:
         ours, theirs = map(stack.enter_context, socket.socketpair())
-        report, launch.report_fd = os.pipe()
+        report, report_end = os.pipe()
         stack.callback(os.close, report)
         os.set_blocking(report, False)
-        launch.link_fd = theirs.fileno()
+        fds = theirs.fileno(), report_end
         try:
             with theirs:
                 process = await TRANSPORT.get().start_process(
-                    [sys.executable, "-c", _BOOT, *map(str, sys.path)],
+                    [sys.executable, "-c", _BOOT, *map(str, (*fds, *sys.path))],
                     stdin=subprocess.PIPE,
-                    pass_fds=(launch.link_fd, launch.report_fd),
+                    pass_fds=fds,
                     start_new_session=True,  # Ctrl-C is the parent's to handle
                 )
         finally:
-            os.close(launch.report_fd)
+            os.close(report_end)
         assert process.stdin is not None
         try:
+            stream = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
             with contextlib.suppress(trio.BrokenResourceError):  # the handshake will say why
                 data = msgspec.msgpack.encode(launch)
-                await process.stdin.send_all(len(data).to_bytes(4) + data)
-            sock = stack.enter_context(trio.socket.from_stdlib_socket(ours))
-            yield Child(process, trio.SocketStream(sock), report)
+                await stream.send_all(len(data).to_bytes(4) + data)
+            yield Child(process, stream, report)
         finally:
             process.kill()
             with trio.CancelScope(shield=True):

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
+import trio
+
 from swactor_core import Address, Reply
 from swactor_core.lowlevel import Route, reply_route_of, route_of
 
@@ -23,6 +25,8 @@ class Service(Route):
         self._runtime = runtime
         self._names = names
         self._factories = factories
+        self.dismissed: trio.Event | None = None
+        """A worker process puts an event here, on the link to its parent."""
         self._spawned: dict[Address[Any], None] = {}
 
     def describe(self) -> str:
@@ -39,8 +43,12 @@ class Service(Route):
                     reply_route_of(reply).fail(error)
                 else:
                     reply_route_of(reply).deliver(address)
+            case ("catch up", Address() as address, Reply() as reply):
+                route_of(address).when_caught_up(lambda: reply_route_of(reply).deliver(None))
+            case ("dismiss",) if self.dismissed is not None:
+                self.dismissed.set()
             case _:
-                raise MessageError("a node itself takes only lookup and spawn requests")
+                raise MessageError("a node itself takes only the requests that the protocol lists")
 
     def close(self) -> None:
         for address in reversed(self._spawned.copy()):

@@ -21,6 +21,7 @@ Default = Callable[[], Any] | None
 SHORT = 1024
 """Strings and bytes below this length may wait unencoded, and so uncounted, in a batch."""
 
+_HASH_CACHE = "_attrs_cached_hash"
 _QUICK = {int: " and {0}.bit_length() < 64", bytes: f" and len({{0}}) < {SHORT}"}
 _QUICK[str] = _QUICK[bytes] + " and {0}.isascii()"
 
@@ -47,6 +48,8 @@ class Shape:
         self._post_init = getattr(cls, "__post_init__", getattr(cls, "__attrs_post_init__", None))
         if any(isinstance(hint, dataclasses.InitVar) for hint in hints.values()):
             self._post_init = None  # it needs arguments that the instance no longer has
+        # attrs keeps a cached hash in an attribute that only `__init__` would clear.
+        self._caches = _HASH_CACHE in getattr(getattr(cls.__hash__, "__code__", 0), "co_names", ())
 
     def check(self, field: str, value: Any) -> None:
         """Raise `MessageError` unless the value matches the field's annotation."""
@@ -78,6 +81,8 @@ class Shape:
             instance, assign = cls(**values), msgspec.structs.force_setattr
         else:
             instance = object.__new__(cls)
+            if self._caches:
+                values[_HASH_CACHE] = None
             if self._post_init is not None:
                 for field, value in values.items():
                     assign(instance, field, value)
@@ -94,7 +99,7 @@ class Shape:
         gives `None` for anything unusual, which leaves it to the general path.
         """
         cls, kinds = self.cls, [plain_types(hint) for hint in self.hints.values()]
-        if not all(kinds) or self._post_init is not None or issubclass(cls, enum.Enum):
+        if not all(kinds) or self._post_init or self._caches or issubclass(cls, enum.Enum):
             return None
         named = {f"v{index}": field for index, field in enumerate(self.fields)}
         typed = dict(zip(named, kinds, strict=True))

@@ -17,6 +17,7 @@ import trio
 
 RECEIVE_SIZE = 64 << 10
 _BRIEF = 200e-6
+_give_way = getattr(os, "sched_yield", lambda: None)  # Windows has none
 
 
 class Shortcut:
@@ -49,6 +50,7 @@ class Shortcut:
         patience = perf_counter() + _BRIEF
         while True:
             if self._lively and perf_counter() < patience:
+                _give_way()  # the peer may be waiting for this very core
                 await trio.lowlevel.checkpoint()
             else:
                 await trio.lowlevel.wait_readable(self._stream.socket)

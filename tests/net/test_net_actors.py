@@ -9,6 +9,7 @@ from net_support import Do, Note, Servant, Stalled, a_node, dead_letters, join, 
 from trio.testing import wait_all_tasks_blocked
 
 from swactor_core import Actor, AskFailedError, DeadLetterReason, RuntimeConfig
+from swactor_core.patterns import Pool
 from swactor_trio.net import MessageError, RemoteError, UnreachableError
 
 
@@ -231,6 +232,20 @@ async def test_a_stalled_target_slows_its_waiting_senders_and_nobody_else(
             resume.set()
         assert pair.peer.statistics().waiting_senders == {}
         assert pair.peer.statistics().links == 1
+
+
+async def test_a_free_pool_passes_over_a_remote_worker_that_is_behind():
+    async with linked() as pair:
+        runtime, resume = pair.client.runtime, trio.Event()
+        serve(pair.server, Stalled, resume, name="stalled")
+        pool = runtime.spawn(
+            Pool.over([await pair.peer.lookup("stalled"), pair.remote], routing="free")
+        )
+        for n in range(10):
+            runtime.send_to(pool, Note(n))
+        await wait_all_tasks_blocked()
+        resume.set()
+        assert await pair.ask("notes") == list(range(1, 10))
 
 
 async def test_a_flood_for_a_stalled_target_costs_the_link_and_not_the_process(autojump_clock):

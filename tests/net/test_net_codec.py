@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 import attrs
 import msgspec
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from swactor_trio.net import MessageError, RemoteError
@@ -35,7 +35,7 @@ class SubData(Data):
     pass
 
 
-@attrs.frozen
+@attrs.frozen(cache_hash=True)
 class Attrs:
     _private: str | bytes
     doubled: int = attrs.field(default=1, converter=lambda n: n * 2)
@@ -253,6 +253,15 @@ def test_a_bad_message_in_a_batch_costs_only_itself(bad):
     assert [bytes(raw) for raw, _ in refused] == [bad]
 
 
+@seeded
+@given(st.lists(hashable, max_size=5))
+@example([Data(1), b"\x00\x01\x02"])  # bytes that unpack as a Data would
+def test_a_batch_arrives_as_its_messages_would_alone(batch):
+    data = msgspec.msgpack.encode([msgspec.Raw(SENDER.encode(msg)[0]) for msg in batch])
+    good, bad = RECEIVER.decode_batch(data)
+    assert (good, types_of(good), bad) == (batch, types_of(batch), [])
+
+
 def test_a_field_with_a_default_can_be_added_and_fields_can_be_reordered():
     new = dataclasses.make_dataclass("Data", [("x", float), ("n", int), ("note", str, "")])
     to_new, to_old = codecs([Data], [new])
@@ -276,7 +285,7 @@ def test_a_class_the_peer_does_not_list_is_refused_at_the_send():
 
 
 def test_a_wire_name_tells_two_classes_of_one_name_apart():
-    twin = dataclasses.make_dataclass("Data", ["n"])
+    twin = dataclasses.make_dataclass("Data", [("n", int)])
     with pytest.raises(ValueError, match="two message classes are called Data"):
         Catalog([Data, twin])
     twin.__wire_name__ = "other.Data"

@@ -6,7 +6,7 @@ from msgspec import Raw
 from net_support import SECRET, Do, Note, Servant, a_node, dead_letters, join, linked, serve
 from trio.testing import lockstep_stream_pair, memory_stream_pair, wait_all_tasks_blocked
 
-from swactor_core import Actor, DeadLetterReason
+from swactor_core import Actor, AskFailedError, DeadLetterReason
 from swactor_trio.net import UnreachableError
 from swactor_trio.net import _protocol as wire
 from swactor_trio.net._link import shake_hands
@@ -195,6 +195,23 @@ async def test_a_peer_that_breaks_the_rules_costs_only_its_own_link(frame, cause
         await peer.state.wait_value("closed")
         assert cause in str(peer.error)
         assert await pair.ask("notes") == []
+
+
+async def test_a_node_whose_runtime_has_shut_down_fails_asks_and_keeps_its_link():
+    async with linked() as pair:
+        pair.server.runtime.shutdown()
+        await wait_all_tasks_blocked()
+        for _ in range(2):
+            with pytest.raises(AskFailedError):
+                await pair.ask("echo")
+        assert pair.peer.state.value == "up"
+
+
+async def test_a_peer_cannot_dismiss_a_node(caplog):
+    async with linked() as pair:
+        pair.peer._link.service.deliver(("dismiss",))
+        assert await pair.ask("echo", 1) == 1
+        assert "refused a message from client" in caplog.text
 
 
 async def test_the_bodys_exception_comes_out_as_itself_and_drops_the_links():

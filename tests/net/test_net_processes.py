@@ -5,11 +5,14 @@ import signal
 import subprocess
 import sys
 import textwrap
+from functools import partial
 
 import pytest
+import trio
 from net_support import Do, Note, Servant, a_node, serve
 
 from swactor_core import Actor, Escalate
+from swactor_core.patterns import Pool
 from swactor_trio.net import RemoteError, UnreachableError
 
 
@@ -33,9 +36,9 @@ async def test_a_child_runs_actors_in_another_process_and_ends_gracefully():
     async with a_node(secret=None) as node:
         runtime = node.runtime
         address, received = runtime.open_channel()
-        async with node.open_process(setup, "given", (1,)) as child:
+        async with node.open_process(setup, bytes(1 << 20), (1,)) as child:
             servant = await child.lookup("servant")
-            assert await runtime.ask(servant, Do, "notes", None) == ["given", (1,)]
+            assert await runtime.ask(servant, Do, "notes", None) == [bytes(1 << 20), (1,)]
             pid = await runtime.ask(servant, Do, "pid", None)
             reporter = await child.spawn(Reporter, address)
             for n in range(10_000):
@@ -43,6 +46,28 @@ async def test_a_child_runs_actors_in_another_process_and_ends_gracefully():
         assert await received.receive() == 10_000
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
+
+
+@pytest.mark.parametrize("routing", ["round_robin", "free"])
+async def test_a_pool_spreads_work_over_processes_and_outlives_one_of_them(routing):
+    async def pids():
+        async def ask():
+            found.add(await runtime.ask(pool, Do, "pid", None))
+
+        found = set()
+        async with trio.open_nursery() as nursery:
+            for _ in range(20):
+                nursery.start_soon(ask)
+        return found
+
+    async with a_node() as node, node.open_process(setup) as one, node.open_process(setup) as two:
+        runtime, workers = node.runtime, [await one.spawn(Servant), await two.spawn(Servant)]
+        pool = runtime.spawn(Pool.over(workers, routing=routing))
+        doomed, spared = [await runtime.ask(worker, Do, "pid", None) for worker in workers]
+        assert await pids() == {doomed, spared}
+        os.kill(doomed, signal.SIGKILL)
+        await runtime.wait_stopped(workers[0])
+        assert await pids() == {spared}
 
 
 async def failing_setup(node):
@@ -159,6 +184,19 @@ def test_a_child_stuck_in_c_does_not_outlive_a_killed_parent(tmp_path):
         assert parent.stdout.readline() == b"matching\n"
         parent.kill()
         parent.communicate(timeout=15)  # the pipe stays open for as long as the child lives
+
+
+def test_ctrl_c_ends_parent_and_child_with_one_traceback(tmp_path):
+    write_script(tmp_path)
+    command = [sys.executable, "program.py", "a" * 31 + "b"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    restore = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell may have ignored it
+    with subprocess.Popen(command, cwd=tmp_path, preexec_fn=restore, **pipes) as parent:
+        assert parent.stdout.readline() == b"matching\n"
+        parent.send_signal(signal.SIGINT)
+        _, errors = parent.communicate(timeout=15)
+    assert errors.endswith(b"\nKeyboardInterrupt\n")
+    assert errors.count(b"Traceback") == 1
 
 
 SERVER = """
