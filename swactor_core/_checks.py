@@ -3,6 +3,8 @@
 import inspect
 import math
 from collections.abc import Callable
+from functools import partial
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -29,7 +31,7 @@ def suspends(code: Any) -> bool:
     return bool(code.co_flags & _SUSPENDS)
 
 
-def cannot_wait(what: str) -> TypeError:
+def _cannot_wait(what: str) -> TypeError:
     """Build the error for actor code that is a coroutine or a generator."""
     return TypeError(
         f"{what} must be a plain `def` with no `await` or `yield`: actors never wait. Start the "
@@ -39,9 +41,18 @@ def cannot_wait(what: str) -> TypeError:
 
 def check_plain(what: str, fn: Callable[..., object]) -> None:
     """Require a callable that runs to its end when it is called."""
-    code = getattr(fn, "__code__", None)
-    if code is None:
-        if not callable(fn):
-            raise TypeError(f"{what} must be a function, not {fn!r}: pass it without calling it")
-    elif code.co_flags & _SUSPENDS:
-        raise cannot_wait(what)
+    while isinstance(fn, partial):
+        fn = fn.func
+    if not callable(fn):
+        raise TypeError(f"{what} must be a function, not {fn!r}: pass it without calling it")
+    code = getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
+    if code is not None and suspends(code):
+        raise _cannot_wait(what)
+
+
+def check_finished(what: str, returned: object) -> None:
+    """Require that a call did its work, and did not just return something that would do it."""
+    if isinstance(returned, CoroutineType):
+        returned.close()
+    if isinstance(returned, CoroutineType | GeneratorType | AsyncGeneratorType):
+        raise _cannot_wait(what)

@@ -31,7 +31,7 @@ class TrioEngine:
     def host_worker(self, worker: Worker) -> Deposit:
         loop: InlineLoop | ThreadLoop
         if self._threaded:
-            loop = ThreadLoop(worker)
+            loop = ThreadLoop(worker, self._portal, self._jobs.context.copy())
         else:
             loop = InlineLoop(worker, self._slicer, self._portal)
         self._jobs.start_soon(loop.serve, name=f"swactor worker {worker.index}")

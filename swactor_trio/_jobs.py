@@ -1,7 +1,6 @@
 """Actors' tasks and blocking calls, as Trio tasks and threads."""
 
 import contextvars
-import math
 from collections.abc import Awaitable, Callable, Hashable
 from functools import partial
 from queue import SimpleQueue
@@ -23,8 +22,8 @@ awaited_by: contextvars.ContextVar[object] = contextvars.ContextVar("awaited_by"
 """In a job that is not a daemon, the `Jobs` that runs it."""
 
 
-async def serve_on_thread(loop: Callable[[], None], inbox: "SimpleQueue[T | None]") -> None:
-    """Run `loop` on a thread of its own. On cancellation, put `None` in its inbox and join it."""
+async def join(wait: Callable[[], Awaitable[object]], inbox: "SimpleQueue[T | None]") -> None:
+    """Wait for a thread that serves `inbox`. If cancelled, put `None` in there and wait on."""
 
     async def tell_on_cancel() -> None:
         try:
@@ -35,7 +34,7 @@ async def serve_on_thread(loop: Callable[[], None], inbox: "SimpleQueue[T | None
     async with trio.open_nursery() as nursery:
         nursery.start_soon(tell_on_cancel)
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(loop, limiter=trio.CapacityLimiter(math.inf))
+            await wait()
         nursery.cancel_scope.cancel()
 
 
@@ -110,4 +109,4 @@ class Jobs:
                     return
                 del entry, wanted, done
 
-        await serve_on_thread(loop, inbox)
+        await join(partial(trio.to_thread.run_sync, loop, limiter=trio.CapacityLimiter(1)), inbox)

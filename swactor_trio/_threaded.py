@@ -2,13 +2,17 @@
 
 import sys
 import time
+from contextvars import Context
+from functools import partial
 from queue import SimpleQueue
 
+import trio
 from trio.lowlevel import enable_ki_protection
 
 from swactor_core.lowlevel import Envelope, Worker
 
-from ._jobs import serve_on_thread
+from ._jobs import join
+from ._portal import Portal, Waiter
 
 _SPINS_WITHOUT_GIL = 2000
 
@@ -16,7 +20,7 @@ _SPINS_WITHOUT_GIL = 2000
 class ThreadLoop:
     """One worker and its inbox. `None` in the inbox means that the nursery was cancelled."""
 
-    def __init__(self, worker: Worker) -> None:
+    def __init__(self, worker: Worker, portal: Portal, context: Context) -> None:
         self._worker = worker
         self._inbox: SimpleQueue[Envelope | None] = SimpleQueue()
         self.deposit = self._inbox.put  # Unbounded, and safe in a finalizer.
@@ -25,10 +29,17 @@ class ThreadLoop:
         default = 0 if has_gil else _SPINS_WITHOUT_GIL
         self._spins = default if backoff.spins is None else backoff.spins
         self._yields = backoff.yields
+        self._ended = Waiter(portal)
+        # Now and not from `serve`, so that it runs even if Trio does not get another turn.
+        run, name = partial(context.run, self._loop), f"swactor worker {worker.index}"
+        trio.lowlevel.start_thread_soon(run, self._ended.wake, name)
 
     @enable_ki_protection
     async def serve(self) -> None:
-        await serve_on_thread(self._loop, self._inbox)
+        await join(self._wait, self._inbox)
+
+    async def _wait(self) -> None:
+        (await self._ended.wait(lambda: False))[0].unwrap()
 
     def _loop(self) -> None:
         worker, empty, get = self._worker, self._inbox.empty, self._inbox.get

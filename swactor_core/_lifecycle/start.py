@@ -1,11 +1,10 @@
 """Spawning an actor, and starting each of its incarnations."""
 
-import inspect
 from typing import Any
 
 from .._actor import Actor
 from .._address import Address
-from .._checks import cannot_wait, check_count, check_plain
+from .._checks import check_count, check_finished, check_plain
 from .._context import Args, Ctx, Fn
 from .._errors import ActorLimitError, NameTakenError
 from .._events import ActorStarted
@@ -63,9 +62,7 @@ def kind_of(system: System, actor: Any) -> Kind:
     cls = type(actor)
     if cls in system.kinds:
         return system.kinds[cls]
-    if inspect.iscoroutine(actor):
-        actor.close()
-        raise cannot_wait("an actor's factory")
+    check_finished("an actor's factory", actor)
     if not isinstance(actor, Actor):
         raise TypeError(f"a factory must return an Actor, not {cls.__name__}: subclass Actor[M]")
     hooks = ("on_start", "on_drain", "on_stop")

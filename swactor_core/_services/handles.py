@@ -1,11 +1,10 @@
 """Things that an incarnation owns, and the continuations that report on them."""
 
-import inspect
 from collections.abc import Callable
 from typing import Any
 
 from .._address import Cancel, nothing
-from .._checks import cannot_wait
+from .._checks import check_finished
 from .._context import Handle
 from .._worker.mailbox import Signal
 from .cell import DRAINING, ENDING, Cell, Life
@@ -72,14 +71,11 @@ class Owned(Handle, Signal):
         if life is None:
             return
         self.result = result
-        cell = self.cell
         if life.pauses:
-            cell.urge(self)
-            return
-        # Unless it is the very next thing to run, a pause may yet have to find it.
-        if cell._idle is None or cell.ctx._turn is not False:
+            self.cell.urge(self)
+        else:
             life.queued[self] = None
-        cell.signal(self)
+            self.cell.signal(self)
 
     def run(self, cell: Cell, /) -> None:
         life = self.life
@@ -92,9 +88,8 @@ class Owned(Handle, Signal):
         """Run the continuation. Like `invoke`, this is where user code begins."""
         try:
             returned = then(cell.ctx, result)
-            if returned is not None and inspect.iscoroutine(returned):
-                returned.close()
-                raise cannot_wait("`then`")
+            if returned is not None:
+                check_finished("`then`", returned)
         except Exception as error:
             cell.fail(error, "a continuation")
 
@@ -105,8 +100,7 @@ class Owned(Handle, Signal):
         self.life = self.then = self.result = None
         self.undo = nothing
         del life.handles[self]
-        if life.queued:
-            life.queued.pop(self, None)
+        life.queued.pop(self, None)
         life.tally[self.kind] -= 1
         if self.kind >= ASK:
             life.awaited -= 1
