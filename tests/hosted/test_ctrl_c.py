@@ -1,0 +1,53 @@
+"""A real SIGINT ends a real process's runtime cleanly, whatever it is doing."""
+
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+pytestmark = [
+    pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal"),
+    pytest.mark.timeout(30),
+]
+
+
+@pytest.fixture
+def interrupt():
+    """Run a scene, interrupt it, and check that it left nothing and skipped no `on_stop`."""
+    command = [sys.executable, Path(__file__).with_name("interrupted.py")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, **pipes) as child:
+
+        def interrupt(scene, mode, after=0.0):
+            print(scene, mode, file=child.stdin, flush=True)
+            assert child.stdout.readline() == "ready\n"
+            time.sleep(after)  # Only to vary where the signal lands.
+            child.send_signal(signal.SIGINT)
+            name, living, unpaired, failures = child.stdout.readline().split()
+            assert (scene, name, living, failures) == (scene, "KeyboardInterrupt", "0", "0")
+            # The signal may land in one hook before it has made its note.
+            assert int(unpaired) <= (scene == "churn")
+
+        try:
+            yield interrupt
+        finally:
+            child.kill()
+
+
+@pytest.mark.parametrize("mode", ["inline", "threaded"])
+def test_ctrl_c_ends_an_idle_waiting_or_looping_program(interrupt, mode):
+    # Python delivers signals to the main thread only, so only there can a handler be interrupted.
+    handlers = ["handler", "timer", "continuation", "ask"] if mode == "inline" else []
+    for scene in ["idle", "leaving", "body", "task", *handlers]:
+        interrupt(scene, mode)
+
+
+@pytest.mark.parametrize("mode", ["inline", "threaded"])
+def test_ctrl_c_during_spawn_and_stop_churn_never_hangs(interrupt, mode):
+    moments = random.Random(1)
+    for _ in range(40):
+        interrupt("churn", mode, moments.uniform(0, 0.01))
