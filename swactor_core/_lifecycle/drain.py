@@ -74,7 +74,8 @@ def _drain_for_stop(cell: Cell) -> None:
     if life.stage == RUNNING:
         life.stage = DRAINING
         _drain(cell)
-        _finish(cell)
+        if not life.finishing:
+            _finish(cell)
 
 
 def _finish(cell: Cell) -> None:

@@ -42,6 +42,9 @@ def cut_short(cell: Cell, fate: int) -> None:
     life = cell.enliven()
     if life.stage == DEAD:
         return
+    if life.stage == ENDING and life.abrupt and life.fate != RESTART:  # Nothing is left to cut.
+        cell.signal(UrgentStep(advance))
+        return
     if life.stage == DOWN:
         _wake(cell, life)
     if life.stage != LAST_WORDS:
@@ -170,8 +173,7 @@ def _freeze(cell: Cell) -> None:
     life = cell.enliven()
     if life.stage < ENDING or life.stage == DOWN:
         life.frozen = True
-    if not (life.abrupt and life.stage == ENDING and life.fate != RESTART):
-        cut_short(cell, STOP)
+    cut_short(cell, STOP)
 
 
 def _worth_restarting(cell: Cell, life: Life) -> bool:

@@ -174,8 +174,8 @@ class CoreWorker:
             self.finished = True
             self.attach(self._receive_late)
             self._on_retired()
-        if self.on_quiet is not None:
-            self.on_quiet()
+        if (on_quiet := self.on_quiet) is not None:  # Another thread may clear it.
+            on_quiet()
         return False
 
     def round(self) -> None:
@@ -277,5 +277,5 @@ class CoreWorker:
                 self._sort(self.envelope)
                 self._sort(self.deferred)
             self.busy = False
-        if self.on_quiet is not None:
-            self.on_quiet()
+        if (on_quiet := self.on_quiet) is not None:  # Another thread may clear it.
+            on_quiet()
