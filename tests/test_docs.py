@@ -1,0 +1,54 @@
+"""The manual's programs run, type-check and print what it says; its links and reference hold."""
+
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PROGRAM = re.compile(
+    r"^```python\n(.*?)^```\n(?:(?:(?!```).)*?^Output:\n\n```\w+\n(.*?)^```)?", re.M | re.S
+)
+PROGRAMS = {
+    f"{page.stem.lower()}_{number}": match.groups()
+    for page in PAGES
+    for number, match in enumerate(PROGRAM.finditer(page.read_text(encoding="utf-8")), 1)
+}
+
+
+def run(*args, cwd):
+    result = subprocess.run([sys.executable, *args], cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_a_program_prints_what_the_page_says(name, tmp_path):
+    code, expected = PROGRAMS[name]
+    (tmp_path / "program.py").write_text(code)
+    printed = run("program.py", cwd=tmp_path)
+    assert printed.strip() == (expected or printed).strip()
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="one interpreter is enough for mypy")
+def test_the_programs_type_check(tmp_path):
+    for name, (code, _) in PROGRAMS.items():
+        (tmp_path / f"{name}.py").write_text(code)
+    assert "Success" in run("-m", "mypy", "--strict", *map(str, tmp_path.glob("*.py")), cwd=ROOT)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`.*?`", "", page.read_text(encoding="utf-8"), flags=re.S)
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_current():
+    maker = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+    current = maker["PAGE"].read_text(encoding="utf-8") == maker["render"]()
+    assert current, "run python docs/make_api.py"
