@@ -1,0 +1,196 @@
+"""The chat's actors: a lobby, one for each room, and one for each connection.
+
+A connection's lobby and room may be in another process. Nothing here needs to know.
+"""
+
+import json
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+
+import outcome
+import trio
+from trio_websocket import ConnectionClosed, WebSocketConnection
+
+from swactor_core import Actor, Address, Ctx, Escalate, Handle, Stopped
+from swactor_trio import Outbox, pump
+
+GATHER = 0.02  # Lines said within this many seconds travel together, so a crowd costs few frames.
+
+
+@dataclass(frozen=True)
+class Frame:
+    """JSON for the page: a list of {"name", "text"}, where a notice has no name."""
+
+    data: str
+
+
+@dataclass(frozen=True)
+class Say:
+    name: str | None
+    text: str
+
+
+@dataclass(frozen=True)
+class Welcome:
+    room: Address[Say]
+
+
+@dataclass(frozen=True)
+class Join:
+    room: str
+    name: str
+    member: Address[Frame | Welcome]
+
+
+LINKED = [Frame, Say, Welcome, Join]
+"""The messages that cross between servers."""
+
+
+@dataclass(frozen=True)
+class Leave:
+    join: Join
+
+
+@dataclass(frozen=True)
+class Timeout:
+    pass
+
+
+def frame_of(lines: list[Say]) -> Frame:
+    return Frame(json.dumps([vars(line) for line in lines], ensure_ascii=False))
+
+
+class Lobby(Actor[Join]):
+    """Makes rooms, and ends them when they are empty.
+
+    Both happen here, one at a time, so a join finds either a room that stays or none at all.
+    """
+
+    def __init__(self) -> None:
+        self.rooms: dict[str, Address[Join | Leave]] = {}
+        self.sizes: Counter[str] = Counter()
+
+    def handle(self, ctx: Ctx[Join], msg: Join) -> None:
+        if msg.room not in self.rooms:
+            self.rooms[msg.room] = ctx.spawn(Room, supervise=Escalate())
+        self.sizes[msg.room] += 1
+        ctx.send(self.rooms[msg.room], msg)
+        ctx.watch(msg.member, then=partial(self.left, msg))  # Also if its server is lost.
+
+    def left(self, join: Join, ctx: Ctx[Join], _: Stopped) -> None:
+        ctx.send(self.rooms[join.room], Leave(join))
+        self.sizes[join.room] -= 1
+        if not self.sizes[join.room]:
+            del self.sizes[join.room]
+            ctx.stop(self.rooms.pop(join.room))
+
+
+RoomMessage = Join | Leave | Say | Timeout
+
+
+class Room(Actor[RoomMessage]):
+    """Puts all that is said in one order, and sends that to every member."""
+
+    def __init__(self) -> None:
+        self.members: set[Address[Frame]] = set()
+        self.lines: list[Say] = []
+
+    def handle(self, ctx: Ctx[RoomMessage], msg: RoomMessage) -> None:
+        match msg:
+            case Join(_, name, member):
+                self.members.add(member)
+                ctx.send(member, Welcome(ctx.self_addr))
+                self.say(ctx, Say(None, f"{name} joined"))
+            case Leave(join):
+                self.members.remove(join.member)
+                self.say(ctx, Say(None, f"{join.name} left"))
+            case Say():
+                self.say(ctx, msg)
+            case Timeout():
+                self.flush(ctx)
+
+    def on_drain(self, ctx: Ctx[RoomMessage]) -> None:
+        self.flush(ctx)
+
+    def say(self, ctx: Ctx[RoomMessage], line: Say) -> None:
+        if not self.lines:
+            ctx.send_after(GATHER, Timeout())
+        self.lines.append(line)
+
+    def flush(self, ctx: Ctx[RoomMessage]) -> None:
+        if self.lines:
+            frame, self.lines = frame_of(self.lines), []
+            for member in self.members:
+                ctx.send(member, frame)
+
+
+@dataclass(frozen=True)
+class Limits:
+    idle: float
+    rate: float
+    backlog: int
+
+
+ConnectionMessage = Welcome | Frame | Say | Timeout
+
+
+class Connection(Actor[ConnectionMessage]):
+    """One client. Whether it floods or never reads, it costs a bounded amount of memory."""
+
+    def __init__(
+        self,
+        socket: WebSocketConnection,
+        lobby: Address[Join],
+        room: str,
+        name: str,
+        limits: Limits,
+    ) -> None:
+        self.socket, self.lobby, self.limits = socket, lobby, limits
+        self.room_name, self.name = room, name
+        self.timer: Handle | None = None
+
+    def on_start(self, ctx: Ctx[ConnectionMessage]) -> None:
+        self.outbox = Outbox(ctx, self.write, limit=self.limits.backlog, flush_timeout=1)
+        ctx.send(self.lobby, Join(self.room_name, self.name, ctx.self_addr))
+        ctx.watch(self.lobby, then=lambda ctx, _: self.dismiss(ctx, "the room's server is gone"))
+        self.restart_timer(ctx)
+
+    def handle(self, ctx: Ctx[ConnectionMessage], msg: ConnectionMessage) -> None:
+        match msg:
+            case Welcome(room):
+                self.room = room
+                pump(ctx, self.read(), partial(Say, self.name), then=self.hung_up, daemon=True)
+            case Say():
+                ctx.send(self.room, msg)
+                self.restart_timer(ctx)
+            case Frame():
+                if not self.outbox.put(msg):  # To skip a frame would leave a gap in its history.
+                    ctx.kill(ctx.self_addr)
+            case Timeout():
+                self.dismiss(ctx, "you were idle for too long")
+
+    def restart_timer(self, ctx: Ctx[ConnectionMessage]) -> None:
+        if self.timer:
+            self.timer.cancel()
+        self.timer = ctx.send_after(self.limits.idle, Timeout())
+
+    def dismiss(self, ctx: Ctx[ConnectionMessage], why: str) -> None:
+        self.outbox.put(frame_of([Say(None, why)]))
+        ctx.stop()
+
+    def hung_up(self, ctx: Ctx[ConnectionMessage], result: "outcome.Maybe[None]") -> None:
+        result.unwrap()
+        ctx.stop()
+
+    async def read(self) -> AsyncIterator[str]:
+        with suppress(ConnectionClosed):
+            while isinstance(text := await self.socket.get_message(), str):
+                yield text
+                await trio.sleep(1 / self.limits.rate)
+
+    async def write(self, frame: Frame) -> None:
+        with suppress(ConnectionClosed):  # The reader finds out too, and ends the actor.
+            await self.socket.send_message(frame.data)

@@ -1,0 +1,170 @@
+"""examples/chat, as server processes, with `websockets` as an independent client."""
+
+import asyncio
+import json
+import resource
+import signal
+import socket
+import subprocess
+from contextlib import AsyncExitStack
+
+import pytest
+import trio
+from chat_support import hear, join, serve, url
+from example_support import either_signal, load, run
+from websockets import ConnectionClosed, ConnectionClosedOK, InvalidStatus
+from websockets.asyncio.client import connect as connect_async
+
+from swactor_core import ActorStarted
+from swactor_trio import open_runtime
+from swactor_trio.testing import sweep
+
+rooms = load("chat/rooms.py")
+
+
+def test_rooms_end_when_empty_and_a_join_that_races_that_is_never_lost():
+    async def visit(runtime, lobby, name):
+        for _ in range(3):
+            address, inbox = runtime.open_channel()
+            with inbox:
+                runtime.send_to(lobby, rooms.Join("room", name, address))
+                runtime.send_to((await inbox.receive()).room, rooms.Say(name, f"I am {name}"))
+                while f"I am {name}" not in (await inbox.receive()).data:
+                    pass
+
+    async def main():
+        async with open_runtime() as runtime:
+            lobby = runtime.spawn(rooms.Lobby)
+            runtime.subscribe(lambda event: isinstance(event, ActorStarted) and made.append(event))
+            async with trio.open_nursery() as nursery:
+                for name in "ab":
+                    nursery.start_soon(visit, runtime, lobby, name)
+            await runtime.wait_idle()
+            assert [info.address for info in runtime.actors()] == [lobby]
+
+    made = []
+    sweep(main, seeds=40)
+    assert 40 < len(made) < 40 * 6  # Some joins found the room ended, and some found it there.
+
+
+@either_signal
+def test_text_arrives_unchanged_in_its_own_room_and_a_signal_closes_politely(number):
+    text = '<img src=x onerror=alert(1)> "}] \\ \n\x00 é🙂'
+    with serve() as server, join(server, "a&b") as ada, join(server, "cy", "other") as cy:
+        ada.send(text)
+        assert hear(ada, text) == [(None, "a&b joined"), ("a&b", text)]
+        cy.send("alone")
+        assert hear(cy, "alone") == [(None, "cy joined"), ("cy", "alone")]
+        with socket.create_connection(("127.0.0.1", server.port)):  # One that never speaks.
+            assert server.finish(number) == (0, "", "")
+        with pytest.raises(ConnectionClosedOK):
+            ada.recv(30)
+
+
+def test_a_client_that_says_nothing_is_told_and_dismissed():
+    with serve("--idle", 0.3) as server, join(server, "ada") as ada:
+        assert hear(ada, "you were idle for too long")[-1][0] is None
+        with pytest.raises(ConnectionClosedOK):
+            ada.recv(30)
+
+
+def test_bad_requests_are_refused_and_cost_nobody_else():
+    with serve() as server, join(server, "ada") as ada:
+        for name, origin, status in [("", None, 400), ("x" * 41, None, 400), ("x", "null", 403)]:
+            with pytest.raises(InvalidStatus, match=str(status)), join(server, name, origin=origin):
+                pass
+        for message in (b"bytes", "x" * 5000):
+            with join(server, "bo") as bo, pytest.raises(ConnectionClosed):
+                bo.send(message)
+                hear(bo, message)
+        for request, answer in [
+            (b"GET /server.py HTTP/1.1\r\n\r\n", b"HTTP/1.1 404"),
+            (b"GET /chat?room=a&name=b HTTP/1.1\r\nHost: x\r\n\r\n", b"HTTP/1.1 4"),
+        ]:
+            with socket.create_connection(("127.0.0.1", server.port)) as raw:
+                raw.sendall(request)
+                assert raw.recv(99).startswith(answer)
+        ada.send("still here")
+        assert [line for line in hear(ada, "still here") if line[0]] == [("ada", "still here")]
+        status, _, err = run("chat/server.py", "--port", server.port)
+        assert (status, err.count("\n")) == (1, 1)
+        assert "already in use" in err
+        status, _, err = server.finish(signal.SIGTERM)
+        assert status == 0
+        assert "Traceback" not in err
+
+
+def test_two_servers_share_a_room_in_one_order_and_each_outlives_the_other():
+    with serve("--share", 0) as hub, serve("--join", hub.link) as edge:
+        with join(hub, "ada") as ada, join(edge, "bo") as bo:
+            hear(ada, "bo joined")
+            for n in range(50):
+                ada.send(f"a{n}")
+                bo.send(f"b{n}")
+            said = [[], []]
+            for lines, client in zip(said, (ada, bo), strict=True):
+                while len(lines) < 100:
+                    lines += [line["text"] for line in json.loads(client.recv(30)) if line["name"]]
+            assert said[0] == said[1]
+            by_speaker = sorted(said[0], key=lambda text: text[0])
+            assert by_speaker == [f"{who}{n}" for who in "ab" for n in range(50)]
+            assert hub.finish(signal.SIGTERM)[0] == 0
+            hear(bo, "the room's server is gone")
+        with serve("--share", hub.link) as hub, join(hub, "cy") as cy, join(edge, "di"):
+            hear(cy, "di joined")
+            edge.kill()
+            hear(cy, "di left")
+
+
+def resident_megabytes(program):
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(program.pid)])) / 1024
+
+
+@pytest.mark.parametrize(("crowd", "rounds", "lines"), [(1000, 20, 2), (2, 40, 100)])
+def test_one_who_never_reads_is_dropped_and_the_rest_see_one_order(crowd, rounds, lines):
+    async def enter(stack, name, **options):
+        client = connect_async(url(server, name), proxy=None, ping_interval=None, **options)
+        return await stack.enter_async_context(client)
+
+    async def read_round(client, order):
+        wanted = len(order) + lines
+        while len(order) < wanted:
+            for line in json.loads(await client.recv()):
+                if line["name"]:
+                    order.append(line["text"][:10])
+                elif line["text"] == "deaf left":
+                    told.add(client)
+
+    async def main():
+        async with AsyncExitStack() as stack:
+            clients = []
+            for _ in range(0, crowd - 1, 250):
+                wave = range(len(clients), min(len(clients) + 250, crowd - 1))
+                entering = (enter(stack, n, max_queue=None, max_size=None) for n in wave)
+                clients += await asyncio.gather(*entering)
+            narrow = socket.socket()
+            narrow.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+            narrow.connect(("127.0.0.1", server.port))
+            deaf = await enter(stack, "deaf", sock=narrow)
+            deaf.transport.pause_reading()
+            orders, memory = [[] for _ in clients], []
+            for turn in range(rounds):
+                for n in range(turn * lines, (turn + 1) * lines):
+                    await clients[n * 37 % len(clients)].send(f"{n:<4000}")
+                await asyncio.gather(*map(read_round, clients, orders))
+                if turn in (rounds // 4, rounds - 1):
+                    memory.append(resident_megabytes(server))
+            assert told == set(clients)
+            assert all(order == orders[0] for order in orders)
+            assert sorted(map(int, orders[0])) == list(range(rounds * lines))
+            assert memory[1] - memory[0] < 6
+            deaf.transport.abort()
+            status, _, err = await asyncio.to_thread(server.finish, signal.SIGTERM)
+            assert status == 0
+            assert "Traceback" not in err
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
+    told = set()
+    with serve("--backlog", 8) as server:
+        asyncio.run(main())
