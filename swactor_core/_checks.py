@@ -46,7 +46,8 @@ def check_plain(what: str, fn: Callable[..., object]) -> None:
     if not callable(fn):
         raise TypeError(f"{what} must be a function, not {fn!r}: pass it without calling it")
     code = getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
-    if code is not None and suspends(code):
+    wrapped = getattr(fn, "__wrapped__", None)
+    if (code and suspends(code)) or (wrapped and inspect.iscoroutinefunction(inspect.unwrap(fn))):
         raise _cannot_wait(what)
 
 

@@ -218,13 +218,13 @@ def expose_user_code(runtime: Runtime, expose: Callable[[Callable[..., Any]], ob
     A host that shields `SHIELDED` from Ctrl-C lifts the shield on these.
     """
 
-    def on_new_handler(handle: Callable[..., Any]) -> None:
-        if isinstance(handle, FunctionType):
-            expose(handle)
+    def on_new_class(cls: type) -> None:
+        for method in _methods(*cls.__mro__):  # Any of them may become its `handle`.
+            expose(method)
 
     for function in (invoke, Owned.resume, Job.run_async):
         expose(function)
-    runtime._system.on_new_handler = on_new_handler
+    runtime._system.on_new_class = on_new_class
 
 
 def _methods(*classes: type) -> list[Callable[..., Any]]:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from .._address import nothing
 from .._services.askers import Asking
-from .._services.cell import DEAD, Cell
+from .._services.cell import DEAD, Cell, Life
 from .._services.reports import ask_failed, logger
 from .._services.system import System
 from .._worker.worker import CoreWorker
@@ -121,9 +121,7 @@ class Shutdown:
             if _is_dead(cell):
                 continue
             cell.worker.post(stop, cell)
-            life = cell.life
-            involved = life and (life.handles or life.children or life.watchers or life.taken)
-            if observed or involved or cell.kind.drains or cell.kind.stops:
+            if observed or cell.kind.drains or cell.kind.stops or _is_involved(cell.life):
                 return
 
     def _retired(self) -> None:
@@ -136,6 +134,13 @@ class Shutdown:
 
 def _is_dead(cell: Cell) -> bool:
     return cell.life is not None and cell.life.stage == DEAD
+
+
+def _is_involved(life: Life | None) -> bool:
+    """Whether an actor's end could wait for anything, or be heard of."""
+    return life is not None and any(
+        (life.stage, life.handles, life.children, life.watchers, life.taken, life.stash)
+    )
 
 
 def _fail_asks(cell: Cell) -> None:

@@ -14,6 +14,7 @@ from .._services.system import Kind, System, closed_error
 from .._worker.mailbox import Signal
 from .._worker.worker import invoke
 
+_MOST_KINDS = 128
 _new = object.__new__  # Several times faster than going through `__init__`.
 
 
@@ -60,15 +61,17 @@ def begin(cell: Cell) -> None:
 def kind_of(system: System, actor: Any) -> Kind:
     """Check what a factory returned, the first time that its class is seen."""
     cls = type(actor)
-    if cls in system.kinds:
-        return system.kinds[cls]
+    if (kind := system.kinds.get(cls)) is not None:
+        return kind
     check_finished("an actor's factory", actor)
     if not isinstance(actor, Actor):
         raise TypeError(f"a factory must return an Actor, not {cls.__name__}: subclass Actor[M]")
     hooks = ("on_start", "on_drain", "on_stop")
     for method in ("handle", *hooks):
         check_plain(f"{cls.__name__}.{method}", getattr(cls, method))
-    system.on_new_handler(cls.handle)
+    system.on_new_class(cls)
+    if len(system.kinds) >= _MOST_KINDS:  # Only a cache, and classes may be made on the fly.
+        system.kinds.clear()
     overrides = (getattr(cls, hook) is not getattr(Actor, hook) for hook in hooks)
     kind = system.kinds[cls] = Kind(cls.__name__, *overrides)
     return kind

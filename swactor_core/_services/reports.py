@@ -6,6 +6,7 @@ import threading
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -25,7 +26,8 @@ def replies_in(msg: object) -> list[Reply[Any]]:
     """The replies that are `msg` itself or its direct fields."""
     fields: list[Any] = [msg, *gc.get_referents(msg)]
     if type(msg).__dictoffset__:
-        fields += vars(msg).values()
+        with suppress(Exception):  # It may be a proxy that cannot be looked into.
+            fields += object.__getattribute__(msg, "__dict__").values()
     return [field for field in fields if issubclass(type(field), Reply)]
 
 
@@ -59,10 +61,8 @@ def drop_locals(error: BaseException) -> None:
         while entry is not None:
             # Clearing the frame of a coroutine that is only suspended would close it.
             if not suspends(entry.tb_frame.f_code):
-                try:  # noqa: SIM105
+                with suppress(RuntimeError):  # It is still running.
                     entry.tb_frame.clear()
-                except RuntimeError:  # It is still running.
-                    pass
             entry = entry.tb_next
 
 
@@ -125,19 +125,20 @@ class Reports:
         self, to: Address[Any], msg: Any, reason: DeadLetterReason, cause: Exception | None = None
     ) -> None:
         """Report a message that will never be handled, and fail the asks that it carried."""
+        name = type(msg).__name__
         late = reason is DeadLetterReason.LATE_REPLY
         with self._lock:
             self.counts["dead_letters"] += 1
             self.counts["late_replies"] += late
-            self._repeats[type(msg), reason] = seen = self._repeats[type(msg), reason] + 1
+            self._repeats[name, reason] = seen = self._repeats[name, reason] + 1
         # The core has no clock of its own, so the log thins out by count: 1, 2, 4, 8, ...
         if not late and seen & (seen - 1) == 0:
             logger.warning(
                 "dead letter: %s to %s: %s (%d like it so far)",
-                *(type(msg).__name__, to._route.describe(), reason.value, seen),
+                *(name, to._route.describe(), reason.value, seen),
             )
         for reply in replies_in(msg):
-            why = f"{type(msg).__name__} did not reach {to._route.describe()}: {reason.value}"
+            why = f"{name} did not reach {to._route.describe()}: {reason.value}"
             reply._route.fail(ask_failed(why, cause))
         # Forwarding an event to a dead actor on another worker would otherwise never end.
         if not isinstance(msg, DeadLetter):

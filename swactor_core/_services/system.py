@@ -73,7 +73,7 @@ class System:
         self.sleepers: dict[Cell, None] = {}  # Waiting out a restart delay.
         self.reports = Reports()
         self.kinds: dict[type, Kind] = {}
-        self.on_new_handler: Callable[[Callable[..., Any]], object] = nothing
+        self.on_new_class: Callable[[type], object] = nothing
         self.outside_asks: dict[ReplyRoute, None] = {}
         self.serials = itertools.count(1)
         self.actors: AddressMap[Cell] = AddressMap(count)  # *
