@@ -3,6 +3,7 @@
 import gc
 import logging
 import mmap
+import os
 import ssl
 import subprocess
 import sys
@@ -55,8 +56,11 @@ class Meter:
             f"import sys, time; start = time.perf_counter(); import {module}; "
             f"print(time.perf_counter() - start, {module!r} in sys.modules)"
         )
-        command = [sys.executable, "-c", code]
-        runs = [subprocess.check_output(command, cwd=ROOT).split() for _ in range(self.n)]
+        # The first leaves the bytecode that an installed package has, and does not count.
+        command, env = [sys.executable, "-c", code], os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+        _, *runs = (
+            subprocess.check_output(command, cwd=ROOT, env=env).split() for _ in range(self.n + 1)
+        )
         self.figures["time"] = sum(float(seconds) for seconds, _ in runs) / self.n
         return sum(loaded == b"True" for _, loaded in runs)
 

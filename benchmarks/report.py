@@ -37,7 +37,8 @@ def _figure(runner: Runner, row: Row, run: Run, as_rate: bool = True) -> str:
         return FAILED
     if row.figure == "bytes":
         return f"{value:,.0f} B"
-    if row.figure == "time" and as_rate and value < 1e-3:
+    # Ours decides between a rate and a time, so that a line has one kind of unit.
+    if row.figure == "time" and as_rate and (runner.figure(row, row.ours) or value) < 1e-3:
         return _scaled(1 / value, (1e6, "M/s"), (1e3, "k/s"))
     return _scaled(value, (1e-3, "ms"), (1e-6, "µs"), (1e-9, "ns"))
 

@@ -123,13 +123,13 @@ def _sizes(n: int, **smaller: int) -> dict[str, int]:
     return {side: size for side in RIVALS if (size := smaller.get(side, n))}
 
 
-_HOPS = _sizes(30_001, uvloop=150_001, erlang=M + 1, pykka=5_001, xoscar=10_001)
-_FLOOD = _sizes(2 * M, uvloop=M // 2, casty=100 * K, pykka=30 * K, thespian=20 * K, xoscar=50 * K)
+_HOPS = _sizes(20_001, uvloop=150_001, erlang=M + 1, pykka=5_001, xoscar=10_001)
+_FLOOD = _sizes(2 * M, uvloop=300 * K, casty=100 * K, pykka=30 * K, thespian=20 * K, xoscar=30 * K)
 # Thespian's simple base takes one ask at a time, and none from an actor.
-_ASKS = _sizes(30 * K, uvloop=80 * K, erlang=400 * K, pykka=3 * K, thespian=0)
+_ASKS = _sizes(20 * K, trio=30 * K, uvloop=80 * K, erlang=400 * K, pykka=3 * K, thespian=0)
 _MANY_ASKS = _ASKS | {"uvloop": 200 * K, "trio": 100 * K}
-_FAR_SENDS = {"trio": 400 * K, "casty": 200 * K, "xoscar": 20 * K}
-_FAR_ASKS = {"trio": 5 * K, "casty": 3 * K, "xoscar": 2 * K}
+_FAR_SENDS = {"trio": 300 * K, "casty": 100 * K, "xoscar": 10 * K}
+_FAR_ASKS = {"trio": 5 * K, "casty": 3 * K, "xoscar": K}
 _SPAWNS = _sizes(10 * K, casty=100 * K, erlang=100 * K, pykka=K, xoscar=3 * K)
 _IDLERS = _SPAWNS | {"casty": 10 * K}
 
@@ -138,18 +138,18 @@ _INGRESS = _row("ingress", "Ingress: `send_to` from a task", "ingress", 2 * M, *
 _SPAWN = _row("spawn", "Spawn, one message each", "spawn", 100 * K, M, **_SPAWNS)
 # In batches, so that the memory of messages in flight is used again and does not count.
 _MEMORY = _row("memory", "Memory per idle actor", "spawn", 100 * K, K, **_IDLERS).reading("bytes")
-_THREADS = Run("swactor", "parallel", 4 * M + 8, (8, 2), free_threaded=True)
+_THREADS = Run("swactor", "parallel", 3 * M + 8, (8, 2), free_threaded=True)
 
 TARGETS = [
-    _row("ping-pong", "Ping-pong", "ring", 2 * M + 1, 2, **_HOPS)
+    _row("ping-pong", "Ping-pong", "ring", 1_500_001, 2, **_HOPS)
     .aim("uvloop", 8)
     .aim("Erlang", 1, 2),
-    _row("ring", "Ring of 503", "ring", 2 * M + 1, 503, **_HOPS)
+    _row("ring", "Ring of 503", "ring", 1_500_001, 503, **_HOPS)
     .aim("uvloop", 8)
     .aim("Erlang", 1, 2),
     _COUNTING.aim("Trio", 1.5, 2),
     _INGRESS.aim("Trio", 1.1, 2),
-    _row("ask", "`await ask`, one at a time", "ask", 100 * K, thespian=10 * K, **_ASKS)
+    _row("ask", "`await ask`, one at a time", "ask", 60 * K, thespian=10 * K, **_ASKS)
     .beside("a bare checkpoint", Run("trio", "checkpoint", 100 * K))
     .aim("Trio", 2)
     .aim("a bare checkpoint", None, 0.9),
@@ -161,14 +161,14 @@ TARGETS = [
     ),
     _SPAWN.aim("casty", 7).aim("Erlang", None, 2),
     _MEMORY.aim(None, 500, 270),
-    _row("remote-send", "Remote one-way", "remote_send", M, **_FAR_SENDS).aim("casty", 5, 10),
+    _row("remote-send", "Remote one-way", "remote_send", 600 * K, **_FAR_SENDS).aim("casty", 5, 10),
     _row("remote-ask", "Remote ask, one at a time", "remote_ask", 5 * K, 10, **_FAR_ASKS).aim(
         "casty", 2, 4
     ),
     Row("threads", "Two worker threads, free-threaded", _THREADS)
     .varied("one thread", 8, 1)
     .aim("one thread", 1.8, 1.95),
-    _row("processes", "CPU-bound pool, two processes", "pool", 200, 2)
+    _row("processes", "CPU-bound pool, two processes", "pool", 120, 2)
     .varied("one process", 1)
     .aim("one process", 1.7, 1.9),
 ]
@@ -179,16 +179,16 @@ def _operation(key: str, title: str, workload: str, n: int, *args: int, trio: in
 
 
 _SCALED = [
-    _operation("tree", "Spawn and end a tree of children", "tree", 20 * K),
-    _operation("timers", "Timers set and fired", "timers", 100 * K, 1, trio=20 * K),
-    _operation("cancel", "Timers set, 99% cancelled", "timers", 100 * K, 100, trio=20 * K),
-    _operation("tasks", "Tasks, with results", "tasks", 10 * K, 0),
-    _operation("blocking", "Blocking calls, with results", "tasks", 2 * K, 1),
-    _operation("watch", "Watch, stop and be told", "watch", 20 * K),
+    _operation("tree", "Spawn and end a tree of children", "tree", 10 * K),
+    _operation("timers", "Timers set and fired", "timers", 100 * K, 1, trio=10 * K),
+    _operation("cancel", "Timers set, 99% cancelled", "timers", 100 * K, 100, trio=10 * K),
+    _operation("tasks", "Tasks, with results", "tasks", 5 * K, 0),
+    _operation("blocking", "Blocking calls, with results", "tasks", K, 1),
+    _operation("watch", "Watch, stop and be told", "watch", 10 * K),
     _operation("restart", "Fail, log and restart", "restart", 5 * K),
     _operation("stash", "Stash and unstash", "stash", 200 * K),
     _operation("publish", "Publish to 10,000, per delivery", "publish", 10 * K * ROUNDS),
-    _operation("ask-all", "`ask_all`, per answer", "ask_all", 10 * K),
+    _operation("ask-all", "`ask_all`, per answer", "ask_all", 5 * K),
     _operation("waiting-send", "`send_when_ready`", "waiting_send", 20 * K),
     _operation("pump", "`pump`", "pumping", 20 * K),
     _operation("outbox", "`Outbox`", "outbox", 30 * K),
@@ -197,7 +197,7 @@ _SCALED = [
     _operation("cross-count", "Counting across inline workers", "counting_across", 300 * K, 0),
     _operation("thread-ping", "Ping-pong across worker threads", "ping_pong_across", 5_001, 1),
     _operation("thread-count", "Counting across worker threads", "counting_across", 300 * K, 1),
-    _operation("tls-send", "TLS one-way", "remote_send", 200 * K, 1),
+    _operation("tls-send", "TLS one-way", "remote_send", 100 * K, 1),
     _operation("tls-ask", "TLS ask", "remote_ask", 500, 10, 1),
     _operation("10B", "Remote ask with 10 B", "remote_ask", K, 10),
     _operation("10KiB", "Remote ask with 10 KiB", "remote_ask", K, 10 << 10),
@@ -209,7 +209,7 @@ _TRACED = _row("trace", "Ping-pong with tracing on", "ring", 50_001, 2, 1)
 _UNTRACED = Run("swactor", "ring", M + 1, (2,))
 OPERATIONS = [
     *_SCALED,
-    _operation("import", "Import", "importing", 2),
+    _operation("import", "Import", "importing", 1),
     _TRACED.beside("tracing off", _UNTRACED),
     _row("traced", "Ping-pong after a trace has ended", "ring", M + 1, 2, 0, 1).beside(
         "tracing off", _UNTRACED
@@ -242,9 +242,7 @@ SAVINA = [
 ]
 
 _ASKED = _row("ask", "`await ask`", "ask_latency", 50 * K, uvloop=50 * K, trio=50 * K)
-_LATE = _row(
-    "late", "A Trio timer's lateness under load", "timer_lateness", 6 * M, 50, trio=300 * K
-)
+_LATE = _row("late", "Timer lateness, actors saturated", "timer_lateness", 4 * M, 50, trio=200 * K)
 LATENCY = [
     replace(row, key=f"{row.key}-{figure}", title=f"{row.title}, {figure}", figure=figure)
     for row in (_ASKED, _LATE)
