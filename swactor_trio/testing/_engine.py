@@ -23,6 +23,8 @@ class SimulatedEngine(TrioEngine):
     def __init__(self, nursery: trio.Nursery, random: Random) -> None:
         super().__init__(nursery)
         self._random = random
+        # Drawn once, so that some runs take turns after every single handler.
+        self._coarseness = random.choice((0.0, 0.5, 1.0, 1.0))
         self._last_pinned: dict[Hashable, trio.Event] = {}
 
     def host_worker(self, worker: Worker) -> Deposit:
@@ -64,7 +66,7 @@ class SimulatedEngine(TrioEngine):
     async def _serve(
         self, worker: Worker, inbox: deque[Envelope], parked: trio.lowlevel.ParkingLot
     ) -> None:
-        random, most = self._random, worker.config.mailbox_waterlevel
+        random, most = self._random, worker.config.mailbox_waterlevel**self._coarseness
         rate = 1 / random.choice(_MEAN_PAUSES)
         more = False
         while not worker.finished:

@@ -75,8 +75,9 @@ class Network:
 
     def delay(self, seconds: float, one: str | None = None, other: str | None = None) -> None:
         """Make whatever is sent from now on take `seconds` longer to arrive, until `heal`."""
-        if not 0 <= seconds < math.inf:
-            raise ValueError(f"a delay is a finite number of seconds, not {seconds!r}")
+        check_seconds("a delay", seconds)
+        if seconds == math.inf:
+            raise ValueError("a delay must end: use partition or freeze")
         _override(self._wires.delays, self._between(f"delay {seconds:g} s", one, other), seconds)
         self._wires.longest_delay = max(self._wires.longest_delay, seconds)
 

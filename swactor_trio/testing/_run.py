@@ -1,6 +1,7 @@
 """One simulated run: its parts put together, and the first thing that went wrong in it."""
 
 import dataclasses
+import inspect
 import reprlib
 from collections import deque
 from collections.abc import Awaitable, Callable
@@ -105,7 +106,9 @@ class Run:
             with self._scope:
                 async with trio.open_nursery() as nursery:
                     network.set(Network(self._wires, nursery, self._faults))
-                    result = await self._main()
+                    if not inspect.isawaitable(running := self._main()):
+                        raise TypeError(f"main must be an async function, not {self._main!r}")
+                    result = await running
                     for machine in self._wires.machines.values():
                         machine.crashed = True
                     nursery.cancel_scope.cancel()

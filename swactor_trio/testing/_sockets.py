@@ -7,12 +7,13 @@ or closing with bytes unread, loses what is still on its way.
 from __future__ import annotations
 
 import errno
+import operator
 import os
 import socket
 from collections import deque
 from collections.abc import Callable
-from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from functools import partial, partialmethod
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import trio
 
@@ -132,8 +133,9 @@ class Socket(trio.socket.SocketType):
         return len(data)
 
     async def recv(self, buflen: int, flags: int = 0, /) -> bytes:
+        buflen = operator.index(buflen)
         if flags:
-            self._wires.refuse("the flags of socket.recv cannot be simulated")
+            self._refuse("recv with flags")
         await self._until(self._readers, self.is_readable)
         if not self._inbox and not self._heard_eof:
             raise failure(self._error)
@@ -196,6 +198,9 @@ class Socket(trio.socket.SocketType):
                 queue.popleft()[1]()
         self._forget_if_done()
 
+    def _refuse(self, call: str, *_: object, **__: object) -> NoReturn:
+        self._wires.refuse(f"socket.{call} cannot be simulated: use plain send and recv")
+
     def _post(self, arrive: Callable[[], object]) -> None:
         assert self.peer is not None
         if not self._error:
@@ -240,8 +245,15 @@ class Socket(trio.socket.SocketType):
 
     async def _until(self, lot: trio.lowlevel.ParkingLot, ready: Callable[[], object]) -> None:
         """Wait, with one checkpoint at least. On a machine that has crashed, nothing happens."""
-        await (trio.lowlevel.checkpoint() if self._closed or ready() else lot.park())
+        if self._closed or ready():
+            await trio.lowlevel.checkpoint()
         while not self._closed and (self.machine.crashed or not ready()):
+            if lot:
+                raise trio.BusyResourceError("another task is already waiting on this socket")
             await lot.park()
         if self._closed:
             raise failure(errno.EBADF)
+
+
+for _call in ("detach", "dup", "recv_into", "recvfrom", "recvmsg", "sendmsg", "sendto"):
+    setattr(Socket, _call, partialmethod(Socket._refuse, _call))
