@@ -104,13 +104,16 @@ class Programs(RuleBasedStateMachine):
 
     @rule(budget=st.integers(1, 5))
     def step(self, budget):
+        self.worked(budget)
+
+    def worked(self, budget=None):
         with suppress(ActorFailedError):
             return self.engine.step(budget)
         return True
 
     @rule()
     def settle(self):
-        assert not all(self.step(None) for _ in range(5000)), "the runtime never comes to rest"
+        assert not all(self.worked() for _ in range(5000)), "the runtime never comes to rest"
         self.no_promise_was_broken()
         living = self.world.living()
         waiting = Counter(
@@ -171,7 +174,7 @@ class Programs(RuleBasedStateMachine):
 
 TestPrograms = Programs.TestCase
 TestPrograms.settings = settings(
-    max_examples=100,
+    max_examples=150,
     stateful_step_count=40,
     derandomize=True,
     deadline=None,

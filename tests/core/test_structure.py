@@ -107,7 +107,7 @@ def test_each_package_needs_only_its_own_libraries():
         if within(module, "swactor_trio"):
             allowed |= {"swactor_trio", "trio", "trio_util"}
         if within(module, "swactor_trio.net", "swactor_trio.testing"):
-            allowed.add("msgspec")
+            allowed |= {"msgspec", "attrs"}  # Trio brings attrs.
         assert to.partition(".")[0] in allowed, module
 
 

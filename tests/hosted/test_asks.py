@@ -1,5 +1,6 @@
 """An ask ends once, and never hangs."""
 
+import time
 from dataclasses import make_dataclass
 from typing import NamedTuple
 
@@ -164,6 +165,20 @@ async def test_forgetting_to_answer_is_an_error_and_not_a_hang(rig, ask):
     assert cause_of(results) is None
     assert "forgetful" in str(results[0].error)
     assert "ctx.send(reply" in str(results[0].error)
+
+
+@pytest.mark.parametrize("by_an_actor", [False, True])
+async def test_forgetting_is_noticed_though_the_askers_thread_is_asleep(rig, runtime, by_an_actor):
+    """Without the GIL, an object is freed by the thread that made it."""
+    asker, a = await rig.spawn(), await rig.spawn()
+    args = (a, Call, lambda ctx, reply: time.sleep(0.01))
+    if by_an_actor:
+        runtime.send_to(asker, lambda ctx: ctx.ask(*args, then=rig.then("then")))
+        await runtime.wait_idle()
+        assert rig.saw("then") == [AskFailedError]
+    else:
+        with pytest.raises(AskFailedError):
+            await runtime.ask(*args)
 
 
 async def test_a_reply_in_the_state_of_a_failed_helper_fails_its_ask(rig, ask):

@@ -54,6 +54,7 @@ CHURN = {
     "pinned calls": lambda c, peer: c.spawn_blocking(int, pinned=True),
     "deliver handles": lambda c, peer: c.deliver_to(peer)(id),
     "children": short_lived_child,
+    "local classes": lambda c, peer: c.stop(c.spawn(type("Local", (Bare,), {}))),
     "restarts": lambda c, peer: boom(c.watch(peer, then=ignore), c.send_after(3600, None)),
 }
 

@@ -134,6 +134,16 @@ async def test_an_error_that_cannot_be_shown_is_still_only_that_actors(rig, runt
     assert rig.alive(bystander)
 
 
+async def test_a_message_that_cannot_be_inspected_is_still_only_a_dead_letter(rig, runtime):
+    class UnboundProxy:
+        __getattribute__ = boom
+
+    bystander, a = await rig.spawn(), await rig.spawn()
+    await rig.end("stop", a)
+    await rig.send(a, UnboundProxy())
+    assert (rig.alive(bystander), runtime.statistics().dead_letters) == (True, 1)
+
+
 async def test_the_configs_policy_is_for_spawns_that_name_none(open_rig):
     async with open_rig(supervise=Resume()) as rig:
         a, b = await rig.spawn(), await rig.spawn(supervise=Stop())

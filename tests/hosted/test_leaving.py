@@ -141,6 +141,16 @@ async def test_asks_that_nothing_can_answer_fail(open_rig, asker, pause):
     assert rig.saw(0) == [AskFailedError] * len(pairs)
 
 
+async def test_leaving_frees_the_last_child_of_an_actor_that_was_already_ending(open_rig):
+    async with open_rig() as rig:
+        await rig.spawn(kind=Bare)
+        parent, kept = await rig.spawn(kind=Bare), []
+        child = await rig.spawn(parent=parent)
+        await rig.do(child, lambda c: c.ask(child, Call, keep_in(kept), then=rig.then("then")))
+        await rig.end("stop", parent)
+    assert rig.saw("then") == [AskFailedError]
+
+
 async def test_an_outside_ask_does_not_outlive_the_block(open_rig, nursery):
     failed, kept = trio.Event(), []
 

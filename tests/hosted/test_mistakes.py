@@ -1,7 +1,7 @@
 """A mistake raises where it is made, says what to write, and leaves nothing behind."""
 
 import math
-from functools import partial
+from functools import partial, wraps
 
 import pytest
 from core.puppets import Bare, Call, echo, ignore
@@ -35,6 +35,12 @@ async def test_a_handler_or_hook_that_could_wait_is_refused(runtime, method, fn)
         with pytest.raises(TypeError, match=rf"Waiter\.{method}.*plain `def`.*spawn_task"):
             runtime.spawn(waiter, name="x")
     assert runtime.lookup("x") is None
+
+
+async def test_an_async_handler_is_refused_behind_a_decorator_too(runtime):
+    logged = wraps(coroutine)(lambda *args: coroutine(*args))
+    with pytest.raises(TypeError, match="plain `def`"):
+        runtime.spawn(type("Waiter", (Bare,), {"handle": logged}))
 
 
 @WAITERS
