@@ -97,6 +97,13 @@ class Worker(Protocol):
     def tick(self, budget: int) -> bool:
         """Run at most `budget` handlers. Return whether more are ready."""
 
+    def asks_pending(self) -> bool:
+        """Whether the runtime has an unanswered ask.
+
+        Without the GIL, an object is freed by the thread that made it, once that thread runs. So
+        while this is true, threads must wake now and then, or a forgotten `Reply` goes unnoticed.
+        """
+
     def next_up(self) -> str | None:
         """Name the actor that the next tick will begin with."""
 

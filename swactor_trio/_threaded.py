@@ -4,7 +4,7 @@ import sys
 import time
 from contextvars import Context
 from functools import partial
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -15,6 +15,7 @@ from ._jobs import join
 from ._portal import Portal, Waiter
 
 _SPINS_WITHOUT_GIL = 2000
+_NAP = 0.05
 
 
 class ThreadLoop:
@@ -25,8 +26,9 @@ class ThreadLoop:
         self._inbox: SimpleQueue[Envelope | None] = SimpleQueue()
         self.deposit = self._inbox.put  # Unbounded, and safe in a finalizer.
         backoff = worker.config.backoff
-        has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-        default = 0 if has_gil else _SPINS_WITHOUT_GIL
+        self._portal = portal
+        self._has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+        default = 0 if self._has_gil else _SPINS_WITHOUT_GIL
         self._spins = default if backoff.spins is None else backoff.spins
         self._yields = backoff.yields
         self._ended = Waiter(portal)
@@ -42,23 +44,28 @@ class ThreadLoop:
         (await self._ended.wait(lambda: False))[0].unwrap()
 
     def _loop(self) -> None:
-        worker, empty, get = self._worker, self._inbox.empty, self._inbox.get
+        worker, empty = self._worker, self._inbox.empty
         tick, budget = worker.tick, worker.config.mailbox_waterlevel
         while not worker.finished:
-            self._back_off()
-            if (envelope := get()) is None:
+            if (envelope := self._next()) is None:
                 return
             worker.receive(envelope)
             while tick(budget) and empty():
                 pass
 
-    def _back_off(self) -> None:
-        """Spin, then yield, for as long as the inbox is empty. The caller then parks."""
-        empty = self._inbox.empty
+    def _next(self) -> Envelope | None:
+        """Wait for an envelope: spin, then yield, then park."""
+        empty, get = self._inbox.empty, self._inbox.get
         for _ in range(self._spins):
             if not empty():
-                return
+                return get()
         for _ in range(self._yields):
             if not empty():
-                return
+                return get()
             time.sleep(0)
+        while not self._has_gil and self._worker.asks_pending():  # Which says why.
+            try:
+                return get(timeout=_NAP)
+            except Empty:
+                self._portal.soon(bool)
+        return get()

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from .._address import Cancel, nothing
-from .._services.system import ASK, WORK, System
+from .._services.system import WORK, System
 
 
 class Idleness:
@@ -43,11 +43,7 @@ class Idleness:
             epochs = [worker.epoch for worker in system.workers]
             if not self._quiet() or any(tally[WORK] for tally in system.tallies):
                 return
-            waiting = (
-                system.outside_asks
-                or any(tally[ASK] for tally in system.tallies)
-                or any(cell.depth() for cell in list(system.sleepers))
-            )
+            waiting = system.asks_pending() or any(cell.depth() for cell in list(system.sleepers))
             if not self._quiet() or epochs != [worker.epoch for worker in system.workers]:
                 return
             due = [key for key, each in self._waiters.copy().items() if each[0] or not waiting]

@@ -14,7 +14,7 @@ from .._services.system import Kind, System, closed_error
 from .._worker.mailbox import Signal
 from .._worker.worker import invoke
 
-_MOST_KINDS = 128
+_MOST_KINDS = 64
 _new = object.__new__  # Several times faster than going through `__init__`.
 
 

@@ -141,5 +141,5 @@ class Reports:
             why = f"{name} did not reach {to._route.describe()}: {reason.value}"
             reply._route.fail(ask_failed(why, cause))
         # Forwarding an event to a dead actor on another worker would otherwise never end.
-        if not isinstance(msg, DeadLetter):
+        if type(msg) is not DeadLetter:
             self.emit(DeadLetter(to, msg, reason))

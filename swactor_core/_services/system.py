@@ -68,7 +68,7 @@ class System:
         self.granted = frozenset(str(each.name) for each in wanted)
 
         count = config.num_workers
-        self.workers = [CoreWorker(index, config) for index in range(count)]
+        self.workers = [CoreWorker(index, config, self.asks_pending) for index in range(count)]
         self.tallies = [[0] * (WORK + 1) for _ in range(count)]
         self.sleepers: dict[Cell, None] = {}  # Waiting out a restart delay.
         self.reports = Reports()
@@ -82,6 +82,10 @@ class System:
         self.on_late_spawn: Callable[[Cell], object] | None = None  # * Set once shutdown begins.
         self.draining = False  # *
         self.closed = False  # *
+
+    def asks_pending(self) -> bool:
+        """Whether any ask is unanswered, but for actors' asks to other processes."""
+        return bool(self.outside_asks) or any(tally[ASK] for tally in self.tallies)
 
     def need(self, capability: str, use: str) -> None:
         """Raise unless actors may use the capability of this name."""

@@ -59,9 +59,10 @@ class _Errands:
 class CoreWorker:
     """The implementation of `Worker`."""
 
-    def __init__(self, index: int, config: RuntimeConfig) -> None:
+    def __init__(self, index: int, config: RuntimeConfig, asks_pending: Callable[[], bool]) -> None:
         self.index = index
         self.config = config
+        self.asks_pending = asks_pending
         self.ready: deque[Mailbox] = deque()
         self.envelope = Envelope()
         self.deferred = Envelope(from_finalizer=True)
