@@ -7,8 +7,8 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
-from queue import SimpleQueue
+from contextlib import closing, contextmanager, suppress
+from queue import Empty, SimpleQueue
 
 from blocking_calls import BlockingCalls
 
@@ -30,7 +30,8 @@ class ThreadEngine:
 
         def serve() -> None:
             while not worker.finished:
-                worker.receive(inbox.get())
+                with suppress(Empty):
+                    worker.receive(inbox.get(timeout=0.05 if worker.asks_pending() else None))
                 while worker.tick(worker.config.mailbox_waterlevel) and inbox.empty():
                     pass
 

@@ -155,6 +155,9 @@ class Spy:
         self.work = bool
         return self.send(self._last)
 
+    def asks_pending(self) -> bool:
+        return False
+
     def next_up(self) -> str | None:
         return None
 
