@@ -1,5 +1,6 @@
 """What a program takes from the real machine: each part is simulated, or refused by name."""
 
+import multiprocessing.process
 import os
 import random
 import socket
@@ -31,6 +32,7 @@ _REFUSED: list[tuple[Any, str, str, str]] = [
     (trio.from_thread, "run", "trio.from_thread.run", "use ctx.deliver_to"),
     (trio.from_thread, "run_sync", "trio.from_thread.run_sync", "use ctx.deliver_to"),
     (subprocess.Popen, "_execute_child", "a subprocess", _PROCESS),
+    (multiprocessing.process.BaseProcess, "start", "a subprocess (multiprocessing)", _PROCESS),
     (os, "system", "a subprocess (os.system)", _PROCESS),
     (os, "fork", "a subprocess (os.fork)", _PROCESS),
     *(

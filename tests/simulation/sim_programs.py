@@ -29,7 +29,7 @@ from swactor_core import (
 )
 from swactor_core.patterns import Child, Supervisor
 from swactor_trio import open_runtime
-from swactor_trio.net import RemoteError, UnreachableError, open_node
+from swactor_trio.net import UnreachableError, open_node
 from swactor_trio.testing import current_network
 
 PORT = 7000
@@ -114,7 +114,8 @@ class Order:
 
 ORDERS = ["plain"] * 4 + [
     *("raise", "child", "child", "task", "bad task", "daemon", "blocking", "pinned"),
-    *("timer", "ask", "paused ask", "watch", "quit", "stop", "kill", "keep", "tangle"),
+    *("timer", "ask", "ask", "watch", "quit", "stop", "kill", "keep", "tangle"),
+    *("stash", "unstash", "cancel"),
 ]
 
 
@@ -128,7 +129,7 @@ class World:
         self.history = []
         self.broken = []
         self.numbers = count()
-        self.sent = set()
+        self.sent, self.stashed = set(), set()
         self.ended = Counter()
         self.addresses = []
         self.alive = {}
@@ -155,7 +156,7 @@ class Subject(Actor):
         self.world, self.parent = world, parent
         self.running = self.children = 0
         self.last = -1
-        self.pinned, self.kept = [], []
+        self.pinned, self.kept, self.handles = [], [], []
         self.over = False
 
     def on_start(self, ctx):
@@ -171,8 +172,7 @@ class Subject(Actor):
             raise Boom
 
     def on_drain(self, ctx):
-        if random.random() < 0.05:
-            raise Boom
+        self.act(ctx, random.choice(["plain"] * 9 + ["raise", "timer", "task", "ask", "cancel"]))
 
     def on_stop(self, ctx, error):
         world = self.world
@@ -207,50 +207,65 @@ class Subject(Actor):
         world.check(not self.over, "no message after on_stop")
         if not isinstance(msg, Order):
             return
+        if msg.what == "stash" and msg.number not in world.stashed:
+            world.stashed.add(msg.number)
+            ctx.stash(msg)
+            return
         world.ended[msg.number] += 1
         world.history.append((ctx.now(), repr(ctx.self_addr), msg.number, ctx.random.random()))
-        if msg.what != "relayed":
+        if msg.what not in ("relayed", "stash"):
             world.check(msg.number > self.last, "one sender's messages keep their order")
             self.last = msg.number
+        if msg.what == "keep":
+            self.kept.append(msg.reply_to)
+        elif msg.what == "tangle":
+            cycle = [msg.reply_to]
+            cycle.append(cycle)
+        else:
+            self.handles.append(self.act(ctx, msg.what))
+            if msg.reply_to is not None:
+                ctx.send(msg.reply_to, msg.number)
+
+    def act(self, ctx, what):
+        world, pause = self.world, random.random() < 0.5
         other, soon = random.choice(world.addresses), random.random() / 50
-        match msg.what:
+        match what:
             case "raise":
                 raise Boom
             case "child":
                 ctx.spawn(Subject, world, self, supervise=some_policy())
             case "task":
-                ctx.spawn_task(self.work, soon, then=self.then, pause=random.random() < 0.5)
+                return ctx.spawn_task(self.work, soon, then=self.then, pause=pause)
             case "bad task":
-                ctx.spawn_task(self.work, soon, True)
+                return ctx.spawn_task(self.work, soon, True)
             case "daemon":
-                ctx.spawn_task(self.work, float("inf"), daemon=True)
+                return ctx.spawn_task(self.work, float("inf"), daemon=True)
             case "blocking":
-                ctx.spawn_blocking(self.block, [], 0, then=self.then)
+                return ctx.spawn_blocking(self.block, [], 0, then=self.then)
             case "pinned":
-                for number in (msg.number, msg.number + 0.5):
-                    ctx.spawn_blocking(self.block, self.pinned, number, pinned=True)
+                for _ in range(2):
+                    ctx.spawn_blocking(self.block, self.pinned, next(world.numbers), pinned=True)
             case "timer":
-                ctx.send_every(soon + 0.1, "tick")
-            case "ask" | "paused ask":
-                pause = msg.what == "paused ask"
-                ctx.ask(other, world.order, "relayed", then=self.then, timeout=0.1, pause=pause)
+                return ctx.send_every(soon + 0.1, "tick")
+            case "ask":
+                limit = random.choice([0.01, None])
+                return ctx.ask(
+                    other, world.order, "relayed", then=self.then, timeout=limit, pause=pause
+                )
             case "watch":
-                ctx.watch(other, then=self.then)
+                return ctx.watch(other, then=self.then)
+            case "cancel":
+                for handle in filter(None, self.handles):
+                    handle.cancel()
+            case "unstash":
+                ctx.unstash()
             case "quit":
                 ctx.stop()
             case "stop":
                 ctx.stop(other)
             case "kill":
                 ctx.kill(other)
-            case "keep":
-                self.kept.append(msg.reply_to)
-                return
-            case "tangle":
-                cycle = [msg.reply_to]
-                cycle.append(cycle)
-                return
-        if msg.reply_to is not None:
-            ctx.send(msg.reply_to, msg.number)
+        return None
 
 
 def some_tree(world, depth):
@@ -320,9 +335,22 @@ async def network_storm():
     net, history = current_network(), []
     notes = {"a": [], "b": []}
     options = {"config": some_config(), "link_timeout": random.choice([12, 20])}
-    for port, name in enumerate(notes, PORT):
-        await net.start(name, server, notes[name], port, options)
     calm = trio.Event()
+
+    async def restless_server(task_status):
+        """It leaves gracefully now and then, and opens a new node."""
+        while True:
+            async with a_node(**options) as node:
+                node.export("clerk", node.runtime.spawn(Clerk, notes["b"], supervise=Resume()))
+                await node.listen(PORT + 1)
+                task_status.started()
+                task_status = trio.TASK_STATUS_IGNORED
+                await trio.sleep(random.uniform(1, 30))
+                if trio.current_time() > 15:
+                    await trio.sleep_forever()
+
+    await net.start("a", server, notes["a"], PORT, options)
+    await net.start("b", restless_server)
 
     async def ask(runtime, clerk, what, value, echo):
         request = (echo, value) if what == "bounce" else value
@@ -365,7 +393,7 @@ async def network_storm():
 
     async def until_lost(runtime, clerk, scope):
         stopped = await runtime.wait_stopped(clerk)
-        assert isinstance(stopped.error, UnreachableError | RemoteError)
+        assert isinstance(stopped.error, UnreachableError | None)
         scope.cancel()
 
     async with a_node(some_config(), link_timeout=random.choice([12, 20])) as node:

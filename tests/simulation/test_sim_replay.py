@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import trio
-from sim_programs import Boom, Clerk, Doer, Note, Query, supervision_storm
+from sim_programs import Boom, Clerk, Doer, Note, Query, supervision_storm, tangle_of_ties
 
 from swactor_core import AskFailedError, Reply, RuntimeConfig
 from swactor_trio import open_runtime
@@ -89,6 +89,10 @@ def test_a_reply_forgotten_in_a_cycle_fails_its_ask_and_is_no_deadlock():
 
     with pytest.raises(AskFailedError, match="dropped unanswered"):
         simulate(main)
+
+
+def test_replies_that_one_collection_finds_fail_oldest_first():
+    assert simulate(tangle_of_ties)[-30:] == list(range(30))
 
 
 @pytest.mark.parametrize("collecting", [True, False])

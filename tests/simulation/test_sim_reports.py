@@ -141,7 +141,7 @@ def test_a_deadlock_is_found_while_a_peer_is_redialled(fault):
             getattr(net, fault)("server")
             await peer.lookup("clerk")
 
-    report = report_of(main)
+    report = report_of(main, time_limit=1000)
     assert report.startswith("deadlock")
     assert 'await peer.lookup("clerk")' in report
     assert f"{fault}: server" in report

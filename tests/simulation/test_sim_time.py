@@ -1,5 +1,6 @@
 """Virtual time, blocking calls, and what is refused."""
 
+import multiprocessing
 import os
 import queue
 import socket
@@ -153,6 +154,7 @@ REFUSED = {
     "from_thread.run_sync": lambda: trio.to_thread.run_sync(trio.from_thread.run_sync, int),
     "a subprocess cannot": lambda: subprocess.run([sys.executable, "-c", ""]),
     "subprocess cannot be": lambda: trio.run_process([sys.executable, "-c", ""]),
+    "multiprocessing": lambda: multiprocessing.Process(target=int).start(),
     "open_process": open_process,
     "socket.bind": bind_a_real_socket,
     "socketpair": lambda: trio.socket.socketpair(),
