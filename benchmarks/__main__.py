@@ -34,6 +34,12 @@ def _interpreter(text: str) -> str:
     return str(Path(found).absolute())
 
 
+def _file(text: str) -> Path:
+    if Path(text).is_dir() or not Path(text).parent.is_dir():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file in an existing folder")
+    return Path(text)
+
+
 def _parser() -> argparse.ArgumentParser:
     keys = list(dict.fromkeys(row.key for suite in SUITES.values() for row in suite.rows))
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -53,7 +59,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("--repeats", type=_positive, help=f"processes for each figure; by default {REPEATS}")
     add("--free-threaded", type=_interpreter, metavar="PYTHON", help="for the threads row")
-    add("--chart", type=Path, metavar="FILE.svg", help="also write the chart")
+    add("--chart", type=_file, metavar="FILE.svg", help="also write the chart")
     return parser
 
 

@@ -3,7 +3,6 @@
 import gc
 import logging
 import mmap
-import os
 import ssl
 import subprocess
 import sys
@@ -57,10 +56,8 @@ class Meter:
             f"print(time.perf_counter() - start, {module!r} in sys.modules)"
         )
         # The first leaves the bytecode that an installed package has, and does not count.
-        command, env = [sys.executable, "-c", code], os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
-        _, *runs = (
-            subprocess.check_output(command, cwd=ROOT, env=env).split() for _ in range(self.n + 1)
-        )
+        command = [sys.executable, "-c", code]
+        _, *runs = (subprocess.check_output(command, cwd=ROOT).split() for _ in range(self.n + 1))
         self.figures["time"] = sum(float(seconds) for seconds, _ in runs) / self.n
         return sum(loaded == b"True" for _, loaded in runs)
 

@@ -1,6 +1,7 @@
 """Measures runs in alternating fresh processes, checks their answers and keeps the medians."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -12,6 +13,8 @@ from .common import ROOT, measure_command
 from .rows import Row, Run
 
 TIMEOUT = 120
+# The rivals were compiled when they were installed. This lets a checkout be, too.
+_ENV = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 _ON_UVLOOP = ("casty", "xoscar")
 
 
@@ -48,7 +51,12 @@ class Runner:
     def _once(self, run: Run) -> dict[str, float]:
         try:
             done = subprocess.run(
-                self._command(run), cwd=ROOT, capture_output=True, text=True, timeout=TIMEOUT
+                self._command(run),
+                cwd=ROOT,
+                env=_ENV,
+                capture_output=True,
+                text=True,
+                timeout=TIMEOUT,
             )
         except subprocess.TimeoutExpired:
             raise RunError(f"it had not ended after {TIMEOUT} s") from None
