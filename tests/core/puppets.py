@@ -125,8 +125,9 @@ class Rig:
             for address in self._ended:
                 await self.runtime.wait_stopped(address)
             await wait_all_tasks_blocked()
-            now = self.runtime.statistics()
-            quiet = now == before and not any(each.ready or each.inbox for each in now.workers)
+            workers = self.runtime.statistics().workers
+            now = sum(each.handled for each in workers)
+            quiet = now == before and not any(each.ready for each in workers)
             before, calm = now, calm + 1 if quiet else 0
 
     async def advance(self, seconds):

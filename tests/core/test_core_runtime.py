@@ -101,6 +101,7 @@ def test_a_send_skips_the_inbox_only_on_its_own_worker_and_idle_actors_are_in_no
     def send(ctx):
         ctx.send(near, 1)
         ctx.send(far, 1)
+        assert runtime.statistics().queued == 2
         return [(each.queued, each.inbox, each.ready) for each in runtime.statistics().workers]
 
     assert inside(runtime, send) == [(1, 0, 1), (0, 1, 0)]

@@ -12,7 +12,8 @@ from swactor_core import Restart
 
 pytestmark = pytest.mark.parametrize("open_rig", ["inline", "threaded"], indirect=True)
 
-ROUNDS = 300
+TIMES = 600
+BATCH = 10
 CODE = (type, types.ModuleType, types.CodeType, logging.Logger, trio.lowlevel.Task)
 
 
@@ -59,11 +60,15 @@ CHURN = {
 }
 
 
-async def growth(rig, once):
+async def growth(rig, actor, once):
+    """How much more the runtime holds after an actor has run `once` another `TIMES` times."""
     weights = []
-    for rounds in (10, ROUNDS):
-        for _ in range(rounds):
-            await once()
+    for times in (BATCH, TIMES):
+        for _ in range(times // BATCH):
+            for _ in range(BATCH):
+                rig.runtime.send_to(actor, once)
+            await rig.runtime.wait_idle()
+            trio.lowlevel.current_clock().jump(1)
         await rig.advance(10)
         await rig.runtime.wait_idle()
         weights.append(weight(rig.runtime))
@@ -73,16 +78,11 @@ async def growth(rig, once):
 @pytest.mark.parametrize("what", CHURN)
 async def test_no_table_grows_with_an_actors(rig, runtime, caplog, what):
     caplog.set_level(logging.CRITICAL, "swactor")
-    a = await rig.spawn(kind=Bare, supervise=Restart(max_restarts=1, within=0.5))
+    a = await rig.spawn(kind=Bare, supervise=Restart(max_restarts=BATCH, within=0.5))
     peer = await rig.spawn(kind=Bare)
 
-    async def once():
-        trio.lowlevel.current_clock().jump(1)
-        runtime.send_to(a, lambda ctx: CHURN[what](ctx, peer))
-        await runtime.wait_idle()
-
-    assert await growth(rig, once) < ROUNDS
-    assert runtime.statistics().failures == (10 + ROUNDS) * (what == "restarts")
+    assert await growth(rig, a, lambda ctx: CHURN[what](ctx, peer)) < TIMES
+    assert runtime.statistics().failures == (BATCH + TIMES) * (what == "restarts")
 
 
 @pytest.mark.parametrize("what", ["ask", "send_when_ready", "wait_stopped", "wait_idle"])
@@ -97,22 +97,19 @@ async def test_no_table_grows_with_cancelled_calls_of(open_rig, what):
             "wait_stopped": (hoarder,),
         }.get(what, ())
         weights = []
-        for rounds in (10, ROUNDS):
+        for times in (BATCH, TIMES):
             async with trio.open_nursery() as nursery:
-                for _ in range(rounds):
+                for _ in range(times):
                     nursery.start_soon(getattr(rig.runtime, what), *args)
                 await rig.settle()
                 nursery.cancel_scope.cancel()
             await rig.settle()
             weights.append(weight(rig.runtime))
         gate.set()
-    assert weights[1] - weights[0] < ROUNDS
+    assert weights[1] - weights[0] < TIMES
 
 
-async def test_the_measure_does_see_what_is_kept(rig, runtime):
+async def test_the_measure_does_see_what_is_kept(rig):
     a, peer = await rig.spawn(kind=Bare), await rig.spawn(kind=Bare)
 
-    async def once():
-        runtime.send_to(a, lambda ctx: ctx.watch(peer, then=ignore))
-
-    assert await growth(rig, once) > ROUNDS
+    assert await growth(rig, a, lambda ctx: ctx.watch(peer, then=ignore)) > TIMES

@@ -74,7 +74,7 @@ async def test_the_limit_counts_what_is_still_in_the_inbox(rig, runtime):
         for n in range(20):
             nursery.start_soon(runtime.send_when_ready, a, n)
         await rig.settle()
-        assert runtime.statistics().queued == LIMIT
+        assert runtime.actors()[0].queued == LIMIT
         nursery.cancel_scope.cancel()
 
 

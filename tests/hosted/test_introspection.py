@@ -25,7 +25,7 @@ async def test_statistics_count_what_is_pending_and_what_has_happened(rig, runti
     await rig.send(a, act, *range(5))
     before = runtime.statistics()
     assert (before.actors, before.asks, before.work, before.daemons) == (2, 1, 2, 3)
-    assert (before.timers, before.queued) == (4, 5)
+    assert (before.timers, sum(worker.queued for worker in before.workers)) == (4, 5)
     assert (before.dead_letters, before.failures, before.restarts) == (2, 1, 1)
     assert len(before.workers) == runtime.config.num_workers
     assert sum(worker.actors for worker in before.workers) == 2

@@ -53,8 +53,9 @@ async def test_every_actor_drains_and_then_the_top_ones_stop_newest_first(open_r
         a = await rig.spawn("a")
         await rig.spawn("child", a)
         await rig.spawn("b")
-        rig.runtime.send_to(a, 1)
         rig.log.clear()
+        rig.runtime.send_to(a, 1)
+    assert rig.saw("a")[0] == 1
     rig.log.remove(("a", 1))
     assert sorted(rig.log[:3]) == [("a", "drain"), ("b", "drain"), ("child", "drain")]
     assert rig.log[3:] == [

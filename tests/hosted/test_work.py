@@ -6,7 +6,7 @@ import threading
 
 import pytest
 import trio
-from core.puppets import Bare, Boom, Call, answer, async_boom, boom, echo, ignore, keep_in
+from core.puppets import Bare, Boom, Call, answer, async_boom, boom, echo, ignore, keep_in, plain
 from trio.testing import assert_checkpoints
 
 from swactor_core import Restart
@@ -235,10 +235,10 @@ async def test_wait_idle_waits_for(rig, runtime, nursery, is_idle, what):
     idle = await is_idle()
     assert not idle.is_set()
     await (rig.send(kept[0], None) if kept else rig.advance(1))
-    assert idle.is_set()
+    await idle.wait()
 
 
-async def test_wait_idle_does_not_wait_for_timers_daemons_watches_or_a_stash(rig, is_idle):
+async def test_wait_idle_does_not_wait_for_timers_daemons_watches_or_a_stash(rig, runtime):
     def act(ctx):
         ctx.send_every(1, None)
         ctx.spawn_task(trio.sleep_forever, daemon=True)
@@ -246,7 +246,9 @@ async def test_wait_idle_does_not_wait_for_timers_daemons_watches_or_a_stash(rig
         ctx.stash(1)
 
     await rig.do(await rig.spawn(), act)
-    assert (await is_idle()).is_set()
+    await runtime.wait_idle()
+    left = runtime.statistics()
+    assert (left.timers, left.daemons) == (1, 1)
 
 
 async def test_wait_idle_sees_a_message_that_hops_between_workers(rig, runtime):
@@ -264,11 +266,12 @@ async def test_wait_idle_sees_a_message_that_hops_between_workers(rig, runtime):
 
 @pytest.mark.parametrize(("daemon", "result"), [(False, RuntimeError), (True, None)])
 async def test_a_task_that_would_wait_for_itself_is_refused(rig, runtime, daemon, result):
-    a = await rig.spawn("a", kind=Bare)
-    await rig.do(
-        a, lambda ctx: ctx.spawn_task(runtime.wait_idle, then=rig.then("a"), daemon=daemon)
-    )
-    assert rig.saw("a") == [result]
+    def start(ctx):
+        ctx.spawn_task(runtime.wait_idle, then=lambda c, r: c.send(address, r), daemon=daemon)
+
+    address, results = runtime.open_channel()
+    await rig.do(await rig.spawn(), start)
+    assert plain(await results.receive()) is result
 
 
 @pytest.mark.parametrize("name", ["ask", "ask_all", "send_when_ready", "wait_stopped", "wait_idle"])
