@@ -17,7 +17,9 @@ from trio_websocket import ConnectionClosed, WebSocketConnection
 from swactor_core import Actor, Address, Ctx, Escalate, Handle, Stopped
 from swactor_trio import Outbox, pump
 
-GATHER = 0.02  # Lines said within this many seconds travel together, so a crowd costs few frames.
+# Lines wait to travel together, for longer in a larger room, so that a crowd costs few frames.
+FRAMES_PER_SECOND = 2500
+SHORTEST_WAIT = 0.02
 
 
 @dataclass(frozen=True)
@@ -117,7 +119,7 @@ class Room(Actor[RoomMessage]):
 
     def say(self, ctx: Ctx[RoomMessage], line: Say) -> None:
         if not self.lines:
-            ctx.send_after(GATHER, Timeout())
+            ctx.send_after(max(SHORTEST_WAIT, len(self.members) / FRAMES_PER_SECOND), Timeout())
         self.lines.append(line)
 
     def flush(self, ctx: Ctx[RoomMessage]) -> None:

@@ -78,6 +78,8 @@ class Front:
         if origin and origin[1] not in re.findall(rb"(?im)^host: *(\S*)", head):
             await respond(stream, "403 Forbidden", b"Not from another site's page")
         elif head.startswith(b"GET /chat?"):
+            # Or the kernel would hold megabytes for each client that does not read.
+            stream.setsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_SNDBUF, 131_072)
             replayed = trio.StapledStream(stream, Replay(head, stream))
             request = await wrap_server_stream(nursery, replayed, max_message_size=LONGEST_LINE)
             await self.chat(request, nursery.cancel_scope)

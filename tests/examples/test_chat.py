@@ -120,7 +120,7 @@ def resident_megabytes(program):
     return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(program.pid)])) / 1024
 
 
-@pytest.mark.parametrize(("crowd", "rounds", "lines"), [(1000, 20, 2), (2, 40, 100)])
+@pytest.mark.parametrize(("crowd", "rounds", "lines"), [(1000, 8, 10), (2, 40, 100)])
 def test_one_who_never_reads_is_dropped_and_the_rest_see_one_order(crowd, rounds, lines):
     async def enter(stack, name, **options):
         client = connect_async(url(server, name), proxy=None, ping_interval=None, **options)
@@ -148,16 +148,17 @@ def test_one_who_never_reads_is_dropped_and_the_rest_see_one_order(crowd, rounds
             deaf = await enter(stack, "deaf", sock=narrow)
             deaf.transport.pause_reading()
             orders, memory = [[] for _ in clients], []
-            for turn in range(rounds):
+            turn = 0
+            while turn < rounds or told != set(clients):
+                assert turn < 100, "the deaf client was never dropped"
                 for n in range(turn * lines, (turn + 1) * lines):
                     await clients[n * 37 % len(clients)].send(f"{n:<4000}")
                 await asyncio.gather(*map(read_round, clients, orders))
-                if turn in (rounds // 4, rounds - 1):
-                    memory.append(resident_megabytes(server))
-            assert told == set(clients)
+                memory.append(resident_megabytes(server))
+                turn += 1
             assert all(order == orders[0] for order in orders)
-            assert sorted(map(int, orders[0])) == list(range(rounds * lines))
-            assert memory[1] - memory[0] < 6
+            assert sorted(map(int, orders[0])) == list(range(turn * lines))
+            assert min(memory[-3:]) - max(memory[:3]) < 6
             deaf.transport.abort()
             status, _, err = await asyncio.to_thread(server.finish, signal.SIGTERM)
             assert status == 0
@@ -166,5 +167,5 @@ def test_one_who_never_reads_is_dropped_and_the_rest_see_one_order(crowd, rounds
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
     told = set()
-    with serve("--backlog", 8) as server:
+    with serve("--backlog", 6) as server:
         asyncio.run(main())

@@ -90,13 +90,15 @@ def test_polls_never_overlap_and_the_last_one_in_flight_is_stored(tmp_path):
 def test_a_simulated_day_replays_from_its_seed_in_another_process(tmp_path):
     def day(seed, folder):
         (folder := tmp_path / folder).mkdir()
-        status, out, err = run("gateway.py", "--simulate", seed, "--devices", 2, cwd=folder)
+        status, out, err = run(
+            "gateway.py", "--simulate", seed, "--devices", 2, "--period", 900, cwd=folder
+        )
         assert (status, err) == (0, "")
         return out, rows(folder / "readings.db")
 
     out, readings = first = day(7, "first")
     assert first == day(7, "again") != day(8, "other")
-    assert 86_000 < readings[-1][2] < 86_403
+    assert 85_000 < readings[-1][2] < 86_403
     assert f"gave {len(readings)} readings" in out
 
 
