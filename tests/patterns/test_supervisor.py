@@ -1,5 +1,6 @@
 """The Supervisor, held to the orders that Erlang/OTP 25 gives for the same scenarios."""
 
+import random
 import shutil
 import subprocess
 from pathlib import Path
@@ -20,6 +21,7 @@ from swactor_core import (
 )
 from swactor_core.patterns import Child, Supervisor
 from swactor_trio import current_runtime, open_runtime
+from swactor_trio.testing import simulate
 
 # STRATEGY MAX_RESTARTS TREE CRASHES [CUE...] => what OTP did.
 #
@@ -228,6 +230,26 @@ async def test_a_stop_in_the_middle_of_a_restart_loses_no_mail(autojump_clock, b
             runtime.stop(top)
             assert (await runtime.wait_stopped(top)).error is None
     assert logs == ([0, 2, "one"], [0, 2, "two"])
+
+
+@pytest.mark.parametrize("strategy", ["one_for_one", "one_for_all", "rest_for_one"])
+def test_no_storm_of_crashes_hangs_the_tree_or_loses_mail(strategy):
+    async def main():
+        logs, sent = [[], [], []], [[], [], []]
+        children = [Child(Keeper, log) for log in logs]
+        async with open_runtime(RuntimeConfig(num_workers=rng.randint(1, 3))) as runtime:
+            top = runtime.spawn(Supervisor.of(*children, strategy=strategy, restart=Restart(99)))
+            addresses = [await runtime.ask(top, child.find) for child in children]
+            for n in range(20):
+                await trio.sleep(rng.choice([0, 0, 0.5, 1]))
+                who, msg = rng.randrange(3), rng.choice(["crash", str(n)])
+                runtime.send_to(addresses[who], msg)
+                sent[who] += [msg] * (msg != "crash")
+        assert [[entry for entry in log if isinstance(entry, str)] for log in logs] == sent
+
+    for seed in range(15):
+        rng = random.Random(seed)
+        simulate(main, seed=seed)
 
 
 async def test_only_restarts_within_the_period_count(autojump_clock):
