@@ -1,5 +1,7 @@
 """Spawning an actor, and starting each of its incarnations."""
 
+import weakref
+from functools import partial
 from typing import Any
 
 from .._actor import Actor
@@ -14,7 +16,6 @@ from .._services.system import Kind, System, closed_error
 from .._worker.mailbox import Signal
 from .._worker.worker import invoke
 
-_MOST_KINDS = 64
 _new = object.__new__  # Several times faster than going through `__init__`.
 
 
@@ -61,7 +62,7 @@ def begin(cell: Cell) -> None:
 def kind_of(system: System, actor: Any) -> Kind:
     """Check what a factory returned, the first time that its class is seen."""
     cls = type(actor)
-    if (kind := system.kinds.get(cls)) is not None:
+    if (kind := system.kinds.get(id(cls))) is not None:
         return kind
     check_finished("an actor's factory", actor)
     if not isinstance(actor, Actor):
@@ -70,10 +71,9 @@ def kind_of(system: System, actor: Any) -> Kind:
     for method in ("handle", *hooks):
         check_plain(f"{cls.__name__}.{method}", getattr(cls, method))
     system.on_new_class(cls)
-    if len(system.kinds) >= _MOST_KINDS:  # Only a cache, and classes may be made on the fly.
-        system.kinds.clear()
     overrides = (getattr(cls, hook) is not getattr(Actor, hook) for hook in hooks)
-    kind = system.kinds[cls] = Kind(cls.__name__, *overrides)
+    forget = weakref.ref(cls, partial(system.kinds.pop, id(cls)))  # Classes can be short-lived.
+    kind = system.kinds[id(cls)] = Kind(cls.__name__, forget, *overrides)
     return kind
 
 
@@ -105,7 +105,7 @@ def spawn(
         _check_room(system, name)  # Before the factory has any effects.
 
     cell.actor = actor = invoke(factory, *args)
-    cell.kind = kind = system.kinds.get(type(actor)) or kind_of(system, actor)
+    cell.kind = kind = system.kinds.get(id(type(actor))) or kind_of(system, actor)
     cell.addr = address = _new(Address)
     cell.ctx = ctx = _new(Ctx)
     address._route = ctx._inner = cell  # type: ignore[assignment]

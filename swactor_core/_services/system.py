@@ -28,6 +28,7 @@ class Kind:
     """An actor class, and which hooks it overrides."""
 
     name: str
+    reference: object  # A weak one to the class, which removes this from its table.
     starts: bool
     drains: bool
     stops: bool
@@ -72,7 +73,7 @@ class System:
         self.tallies = [[0] * (WORK + 1) for _ in range(count)]
         self.sleepers: dict[Cell, None] = {}  # Waiting out a restart delay.
         self.reports = Reports()
-        self.kinds: dict[type, Kind] = {}
+        self.kinds: dict[int, Kind] = {}  # By the id of the class.
         self.on_new_class: Callable[[type], object] = nothing
         self.outside_asks: dict[ReplyRoute, None] = {}
         self.serials = itertools.count(1)
