@@ -1,6 +1,7 @@
 """The graceful part of an end: the last messages, `on_drain`, and the work that it leaves."""
 
 from .._services.cell import DEAD, DOWN, DRAINING, ENDING, RUNNING, Cell
+from .._services.system import ASK
 from .._services.timers import Timer, stop_timers
 from .._services.watches import Ending, announce
 from .end import advance, bury, discard_mail, kill
@@ -73,6 +74,7 @@ def _drain_for_stop(cell: Cell) -> None:
     life = cell.enliven()
     if life.stage == RUNNING:
         life.stage = DRAINING
+        life.awaited = sum(handle.kind >= ASK for handle in life.handles)
         _drain(cell)
         if not life.finishing:
             _finish(cell)

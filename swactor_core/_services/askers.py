@@ -35,10 +35,11 @@ class Gather:
         self._lock = threading.Lock()
         self._cancel_timer: Cancel = nothing
         self._asker = asker
-        routes = {target: route_of(target) for target in targets}
-        self._outcomes: dict[Address[Any], Any] = dict.fromkeys(routes)
+        self._outcomes: dict[Address[Any], Any] = dict.fromkeys(targets)
+        for target in self._outcomes:  # Before any is asked.
+            route_of(target)
         self._asks: dict[Address[Any], Ask] = {}
-        self._left = len(routes) + 1  # One more for `send`, so that it cannot end under it.
+        self._left = len(self._outcomes) + 1  # One more for `send`, so that it cannot end under it.
 
     def send(self, make: Fn, args: Args, timeout: float | None) -> None:
         """Send every request, or raise with all of them given up."""
@@ -104,9 +105,8 @@ class Asking(Owned):
         else:
             self.complete(result)
 
-    def withdraw(self) -> None:
+    def give_up(self) -> None:
         self.pending.cancel()
-        super().withdraw()
 
 
 def check_timeout(system: System, timeout: float | None) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from functools import partial
 from random import Random
 from typing import TYPE_CHECKING, Any
 
@@ -56,6 +57,7 @@ class Life:
 
     # While it ends.
     error: Exception | None = None
+    awaited = 0  # Its asks and work. It is counted afresh when draining begins.
     abrupt = False
     fate = STOP
     delay = 0.0
@@ -69,7 +71,6 @@ class Life:
         self.stage = RUNNING
         self.handles: dict[Owned, None] = {}
         self.queued: dict[Owned, None] = {}  # Continuations that wait among messages.
-        self.awaited = 0
         self.pauses = 0
 
 
@@ -141,19 +142,18 @@ class Cell(Mailbox):
 
     def when_stopped(self, callback: Callable[[Exception | None], object]) -> Cancel:
         key = object()
+        self.worker.call(self._add_watcher, (key, callback))
+        return partial(self.worker.post, self._drop_watcher, key)
 
-        def enlist(_: None) -> None:
-            life = self.enliven()
-            if life.stage == DEAD:
-                callback(life.error)
-                return
-            if life.watchers is None:
-                life.watchers = {}
+    def _add_watcher(self, entry: tuple[object, Callable[[Exception | None], object]]) -> None:
+        life, (key, callback) = self.enliven(), entry
+        if life.stage == DEAD:
+            callback(life.error)
+        elif life.watchers is None:
+            life.watchers = {key: callback}
+        else:
             life.watchers[key] = callback
 
-        def delist(_: None) -> None:
-            if self.life is not None and self.life.watchers:
-                self.life.watchers.pop(key, None)
-
-        self.worker.call(enlist, None)
-        return lambda: self.worker.post(delist, None)
+    def _drop_watcher(self, key: object) -> None:
+        if self.life is not None and self.life.watchers:
+            self.life.watchers.pop(key, None)

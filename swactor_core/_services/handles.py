@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from .._address import Cancel, nothing
 from .._checks import check_finished
 from .._context import Handle
 from .._worker.mailbox import Signal
-from .cell import DRAINING, ENDING, Cell, Life
+from .cell import ENDING, Cell, Life
 from .system import ASK
 
 
@@ -17,7 +16,7 @@ class Owned(Handle, Signal):
     Only `complete` and `cancel` may be called off the owner's worker.
     """
 
-    __slots__ = ("cancelled", "cell", "kind", "life", "pause", "result", "then", "undo")
+    __slots__ = ("cancelled", "cell", "kind", "life", "pause", "result", "then")
 
     noun = "a handle"
 
@@ -26,6 +25,7 @@ class Owned(Handle, Signal):
         life = cell.life
         if life is None or life.stage:
             life = cell.starter(self.noun)
+            life.awaited += kind >= ASK
         self.cell = cell
         self.life: Life | None = life  # None once released.
         self.kind = kind
@@ -33,14 +33,11 @@ class Owned(Handle, Signal):
         self.pause = pause
         self.cancelled = False
         self.result: Any = None
-        self.undo: Cancel = nothing
         life.handles[self] = None
         life.tally[kind] += 1
-        if kind >= ASK:
-            life.awaited += 1
         if pause:
             life.pauses += 1
-            cell.hold(True)
+            cell.hold(True)  # Which moves a continuation that was in the slot to the queue.
             # Each leaves a spent copy behind in the queue.
             for queued in life.queued:
                 cell.urge(queued)
@@ -62,8 +59,7 @@ class Owned(Handle, Signal):
         """Cancel, on the owner's worker."""
         self.cancelled = True
         if self.life is not None:
-            self.undo()
-            self.unheard(self.result)
+            self.give_up()
             self.release(self.life)
 
     def arrive(self, result: Any) -> None:
@@ -74,8 +70,11 @@ class Owned(Handle, Signal):
         if life.pauses:
             self.cell.urge(self)
         else:
-            life.queued[self] = None
             self.cell.signal(self)
+
+    def enqueued(self) -> None:
+        if self.life is not None:
+            self.life.queued[self] = None
 
     def run(self, cell: Cell, /) -> None:
         life = self.life
@@ -93,20 +92,19 @@ class Owned(Handle, Signal):
         except Exception as error:
             cell.fail(error, "a continuation")
 
-    def unheard(self, result: Any) -> None:
-        """Take note of a result that no continuation will see."""
+    def give_up(self) -> None:
+        """Stop whatever it waits for. No continuation will see `result`."""
 
     def release(self, life: Life) -> None:
         self.life = self.then = self.result = None
-        self.undo = nothing
         del life.handles[self]
-        life.queued.pop(self, None)
+        if life.queued:
+            life.queued.pop(self, None)
         life.tally[self.kind] -= 1
-        if self.kind >= ASK:
-            life.awaited -= 1
         if self.pause:
             life.pauses -= 1
             if not life.pauses and life.stage < ENDING:
                 self.cell.hold(False)
-        if life.stage >= DRAINING:
+        if life.stage:
+            life.awaited -= self.kind >= ASK
             self.cell.progress()

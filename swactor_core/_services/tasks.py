@@ -22,7 +22,7 @@ from .system import DAEMON, WORK, System
 class Task(Owned):
     """A job on the engine. Even when cancelled, it is held until the job has really ended."""
 
-    __slots__ = ("name", "running")
+    __slots__ = ("name", "running", "undo")
 
     noun = "a task or blocking call"
 
@@ -37,6 +37,7 @@ class Task(Owned):
         self.own(cell, DAEMON if job.daemon else WORK, then, pause)
         self.name = job.name
         self.running = True
+        self.undo: Cancel = nothing
         try:
             self.undo = start(job, self.complete)
         except BaseException:
@@ -82,8 +83,8 @@ class Task(Owned):
         else:
             super().resume(cell, then, result)
 
-    def unheard(self, result: Any) -> None:
-        if isinstance(result, outcome.Error):
+    def give_up(self) -> None:
+        if isinstance(result := self.result, outcome.Error):
             logger.error(
                 "%s of %s failed, and was cancelled before its actor heard",
                 *(self.describe(), self.cell.describe()),

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from .._address import nothing
+from .._address import Cancel, nothing
 from .._checks import check_seconds
 from .._context import Handle
 from .._worker.worker import run_item
@@ -15,7 +15,7 @@ from .system import TIMER
 class Timer(Owned):
     """A repeating one is set again only when its tick is handled, so ticks never pile up."""
 
-    __slots__ = ("count", "message", "period", "start")
+    __slots__ = ("count", "message", "period", "start", "undo")
 
     noun = "a timer"
 
@@ -25,6 +25,7 @@ class Timer(Owned):
         self.period = delay if repeat else 0.0
         self.start = cell.system.clock.now() if repeat else 0.0
         self.count = 1
+        self.undo: Cancel = nothing
         self._set(delay)
 
     def describe(self) -> str:
@@ -54,6 +55,12 @@ class Timer(Owned):
         else:
             self.release(life)
         run_item(cell, False, msg)
+
+    def enqueued(self) -> None:
+        """A tick is held like a message."""
+
+    def give_up(self) -> None:
+        self.undo()
 
     def release(self, life: Life) -> None:
         self.message = None

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from typing import Any
 
-from .._address import Address, route_of
+from .._address import Address, Cancel, nothing, route_of
 from .._checks import check_plain
 from .._context import Fn, Handle
 from .._events import Stopped
@@ -13,14 +13,18 @@ from .system import PASSIVE
 
 
 class Watch(Owned):
-    __slots__ = ("target",)
+    __slots__ = ("target", "undo")
 
     noun = "a watch"
 
     target: Address[Any]
+    undo: Cancel
 
     def describe(self) -> str:
         return f"watch of {self.target._route.describe()}"
+
+    def give_up(self) -> None:
+        self.undo()
 
     def stopped(self, error: Exception | None) -> None:
         self.complete(Stopped(self.target, error))
@@ -31,7 +35,7 @@ def watch(cell: Cell, address: Address[Any], then: Fn, /) -> Handle:
     check_plain("`then`", then)
     handle = Watch()
     handle.own(cell, PASSIVE, then, False)
-    handle.target = address
+    handle.target, handle.undo = address, nothing
     try:
         handle.undo = route.when_stopped(handle.stopped)
     except BaseException:
@@ -57,6 +61,10 @@ class Hook(Owned):
     noun = "a hook"
 
     moment: Ending | None
+
+    def enqueued(self) -> None:
+        if self.result is not None:  # One from `after_mail` is held like a message.
+            super().enqueued()
 
     def fire(self) -> None:
         moment, self.moment = self.moment, None
@@ -84,7 +92,7 @@ def after_mail(cell: Cell, then: Fn) -> Handle:
     hook = Hook()
     hook.own(cell, PASSIVE, then, False)
     hook.moment = None
-    cell.signal(hook)  # Not by `arrive`, which would let it pass held messages.
+    cell.signal(hook)
     return hook
 
 

@@ -43,6 +43,9 @@ class Signal:
         """Do the work. Errors in user code are the signal's to catch."""
         raise NotImplementedError
 
+    def enqueued(self) -> None:
+        """Take note that this waits in the queue, where a hold would keep it."""
+
     def discard(self, box: Any, /) -> None:
         """Take note that this will never run."""
 
@@ -165,6 +168,7 @@ class Mailbox(Route):
                 return
             self._widen().extend((self, signal))
             lane.marks += 1
+            signal.enqueued()
             if not lane.held:
                 self._wake(lane)
 

@@ -130,7 +130,8 @@ class CoreWorker:
         ready = self.ready
         self.thread = get_ident()
         # What `plain` must be for the two short ways below. While tracing, it never is.
-        message, signal = (True, None) if self.tracer is None else (..., ...)
+        message: object = True if self.tracer is None else ...
+        signal: object = None if self.tracer is None else ...
         steps = iter(range(budget))
         box = ctx = msg = None
         try:
