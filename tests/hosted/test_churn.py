@@ -60,7 +60,7 @@ CHURN = {
 }
 
 
-async def growth(rig, actor, once):
+async def growth(rig, actor, once, collect=False):
     """How much more the runtime holds after an actor has run `once` another `TIMES` times."""
     weights = []
     for times in (BATCH, TIMES):
@@ -71,6 +71,8 @@ async def growth(rig, actor, once):
             trio.lowlevel.current_clock().jump(1)
         await rig.advance(10)
         await rig.runtime.wait_idle()
+        if collect:
+            gc.collect()
         weights.append(weight(rig.runtime))
     return weights[1] - weights[0]
 
@@ -81,7 +83,8 @@ async def test_no_table_grows_with_an_actors(rig, runtime, caplog, what):
     a = await rig.spawn(kind=Bare, supervise=Restart(max_restarts=BATCH, within=0.5))
     peer = await rig.spawn(kind=Bare)
 
-    assert await growth(rig, a, lambda ctx: CHURN[what](ctx, peer)) < TIMES
+    collect = what == "local classes"  # A class is a reference cycle.
+    assert await growth(rig, a, lambda ctx: CHURN[what](ctx, peer), collect) < TIMES
     assert runtime.statistics().failures == (BATCH + TIMES) * (what == "restarts")
 
 
