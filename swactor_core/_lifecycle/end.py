@@ -237,16 +237,11 @@ def _escalation(cell: Cell, error: Exception | None) -> ActorFailedError:
     return escalated
 
 
-def _escalate(error: Exception, incarnation: int, cell: Cell) -> None:
-    if cell.enliven().restarts == incarnation:
-        cell.fail(error, "a child")
-
-
 def _child_ended(news: tuple[Cell, Cell, Exception | None]) -> None:
     cell, child, escalated = news
     life = cell.enliven()
     if escalated is not None:
-        cell.signal(UrgentStep(partial(_escalate, escalated, life.restarts)))
+        cell.fail(escalated, "a child")
     if life.ending_child is child:
         life.ending_child = None
         cell.signal(UrgentStep(advance))
