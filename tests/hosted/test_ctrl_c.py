@@ -8,6 +8,12 @@ import time
 from pathlib import Path
 
 import pytest
+from core.puppets import Bare, Puppet
+from trio.lowlevel import currently_ki_protected
+
+from swactor_core import Address, RuntimeConfig
+from swactor_core.lowlevel import Route
+from swactor_trio import open_runtime
 
 pytestmark = [
     pytest.mark.skipif(sys.platform == "win32", reason="it sends a POSIX signal"),
@@ -51,3 +57,34 @@ def test_ctrl_c_during_spawn_and_stop_churn_never_hangs(interrupt, mode):
     moments = random.Random(1)
     for _ in range(40):
         interrupt("churn", mode, moments.uniform(0, 0.01))
+
+
+async def test_bookkeeping_is_shielded_from_ctrl_c_and_user_code_is_not():
+    """A real signal seldom hits the few lines where it would do harm, so ask Trio directly."""
+    bookkeeping, user_code = [], []
+
+    class Spy(Route):
+        def deliver(self, msg):
+            bookkeeping.append(currently_ki_protected())
+
+        def place(self, spawned, num_workers):
+            self.deliver(None)
+            return 0
+
+    def look(*_):
+        user_code.append(currently_ki_protected())
+
+    async def task():
+        look()
+
+    def act(ctx):
+        look()
+        ctx.send(Address(spy), None)
+        ctx.spawn(lambda: look() or Bare())
+        ctx.spawn_task(task, then=look)
+
+    spy = Spy()
+    async with open_runtime(RuntimeConfig(num_workers=2, placement=spy)) as runtime:
+        runtime.send_to(Address(spy), None)
+        runtime.send_to(runtime.spawn(Puppet, [], "a", {"on_start": look, "on_stop": look}), act)
+    assert (bookkeeping, user_code) == ([True] * 4, [False] * 6)
