@@ -29,7 +29,7 @@ class Shortcut:
             stream.socket.fileno(), stream.socket.family, socket.SOCK_STREAM
         )
         self._socket.setblocking(False)
-        self._next_write = 0.0
+        self._next_write = self._next_poll = 0.0
         self._lively = False
 
     def write_is_due(self) -> bool:
@@ -46,19 +46,27 @@ class Shortcut:
             self._next_write = perf_counter() + _BRIEF
 
     async def receive_some(self, size: int) -> bytes:
-        """Receive. While data keeps coming briefly after the last, poll for it: sleep is slow."""
-        patience = perf_counter() + _BRIEF
+        """Receive. While data keeps coming briefly after the last, poll for it: sleep is slow.
+
+        A poll in vain, as on a busy machine, is followed by a rest twenty times as long.
+        """
+        start = perf_counter()
+        polling = self._lively and start > self._next_poll
         while True:
-            if self._lively and perf_counter() < patience:
+            if polling:
                 _give_way()  # the peer may be waiting for this very core
                 await trio.lowlevel.checkpoint()
             else:
                 await trio.lowlevel.wait_readable(self._stream.socket)
+            waited = perf_counter() - start
+            self._lively = waited < _BRIEF
+            if polling and not self._lively:
+                polling = False
+                self._next_poll = start + min(waited * 20, 0.1)
             try:
                 data = self._socket.recv(size)
             except BlockingIOError:
                 continue
-            self._lively = perf_counter() < patience
             self._next_write = 0.0
             return data
 
