@@ -26,9 +26,19 @@ def members(body: list[ast.stmt]) -> Iterator[tuple[str, ast.stmt, str]]:
         match node, after:
             case ast.ClassDef() | ast.FunctionDef() | ast.AsyncFunctionDef(), _:
                 yield node.name, node, ast.get_docstring(node) or ""
-            case ast.Assign([ast.Name(name)]) | ast.AnnAssign(ast.Name(name)), _:
-                text = after.value if isinstance(after, ast.Expr) else None
-                yield name, node, inspect.cleandoc(getattr(text, "value", ""))
+                if node.name == "__init__":  # With the attributes that it documents.
+                    yield from (member for member in members(node.body) if member[2])
+            case ast.AnnAssign(ast.Attribute(attr=name)), _:
+                yield name, ast.AnnAssign(node.target, node.annotation, None, 0), _text(after)
+            case ast.Assign([ast.Name(name) | ast.Attribute(attr=name)]), _:
+                yield name, node, _text(after)
+            case ast.AnnAssign(ast.Name(name)), _:
+                yield name, node, _text(after)
+
+
+def _text(node: ast.stmt) -> str:
+    is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return inspect.cleandoc(str(node.value.value)) if is_text else ""
 
 
 def find(module_name: str, name: str) -> tuple[ast.stmt, str]:
@@ -51,8 +61,9 @@ def signature(name: str, node: ast.stmt) -> str:
         simple = node.value and not isinstance(node.value, ast.Call | ast.Tuple)
         return f"{text} = {ast.unparse(node.value)}" if simple else text
     if not isinstance(node, Function):
-        return name if isinstance(getattr(node, "value", None), ast.Call) else ast.unparse(node)
-    decorators = [ast.unparse(each) for each in node.decorator_list]
+        text = ast.unparse(node)
+        return name if isinstance(node.value, ast.Call) or text.startswith("self.") else text
+    decorators = [ast.unparse(each).rpartition(".")[2] for each in node.decorator_list]
     returns = ast.unparse(node.returns or ast.Constant(None))
     if "property" in decorators:
         return f"{name}: {returns}"

@@ -7,6 +7,7 @@ keeps the old price for good.
 Run it with `python examples/race.py`.
 """
 
+import argparse
 from dataclasses import dataclass
 from functools import partial
 
@@ -88,6 +89,7 @@ async def fixed() -> None:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     runs = [outcome.capture(trio.run, racy) for _ in range(20)]
     print(f"Ordinary runs that failed: {sum(isinstance(run, outcome.Error) for run in runs)} of 20")
 

@@ -166,7 +166,7 @@ def not_an_address(value: object) -> TypeError:
     if value is None:
         fix = "lookup() gives None for an unknown name, and ctx.parent is None at the top"
     elif isinstance(value, str):
-        fix = f"use lookup({value!r}) to find an actor by its name"
+        fix = f"for a name, use lookup({value!r}); for an ask, make the Reply the last field"
     else:
         fix = "pass what spawn() returned, or ctx.self_addr, as the first argument"
     return TypeError(f"expected an Address, got {type(value).__name__}: {fix}")

@@ -44,7 +44,9 @@ def check_plain(what: str, fn: Callable[..., object]) -> None:
     while isinstance(fn, partial):
         fn = fn.func
     if not callable(fn):
-        raise TypeError(f"{what} must be a function, not {fn!r}: pass it without calling it")
+        raise TypeError(
+            f"{what} must be a function, not {fn!r}: pass it without calling it, or use a lambda"
+        )
     code = getattr(fn, "__code__", None) or getattr(type(fn).__call__, "__code__", None)
     wrapped = getattr(fn, "__wrapped__", None)
     if (code and suspends(code)) or (wrapped and inspect.iscoroutinefunction(inspect.unwrap(fn))):

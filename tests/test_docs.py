@@ -37,7 +37,8 @@ def test_a_program_prints_what_the_page_says(name, tmp_path):
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="one interpreter is enough for mypy")
 def test_the_programs_type_check(tmp_path):
     for name, (code, _) in PROGRAMS.items():
-        (tmp_path / f"{name}.py").write_text(code)
+        if not name.startswith("testing_"):  # Tests need no annotations.
+            (tmp_path / f"{name}.py").write_text(code)
     assert "Success" in run("-m", "mypy", "--strict", *map(str, tmp_path.glob("*.py")), cwd=ROOT)
 
 

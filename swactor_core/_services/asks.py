@@ -60,10 +60,9 @@ class Ask(ReplyRoute, Signal):
         except BaseException as error:
             self.cancel()
             if not callable(make):
-                raise TypeError(
-                    f"ask makes the message itself: write ask(to, {type(make).__name__}, *args), "
-                    "with the Reply as the last field"
-                ) from error
+                raise TypeError(_how_to_ask(type(make))) from None
+            if isinstance(error, TypeError):
+                error.add_note(_how_to_ask(make))
             raise
         return self
 
@@ -197,6 +196,14 @@ class Ask(ReplyRoute, Signal):
             ties, self._ties = self._ties, None
         for tie in ties or ():
             tie()
+
+
+def _how_to_ask(make: object) -> str:
+    name = make.__name__ if isinstance(make, type) and make.__module__ != "builtins" else "Question"
+    return (
+        f"ask makes the message itself, as make(*args, reply): write ask(to, {name}, *args), "
+        f"with the Reply as the last field of {name}"
+    )
 
 
 def request(cell: Cell, msg: Any, ask: ReplyRoute) -> None:

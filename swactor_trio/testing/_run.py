@@ -86,7 +86,9 @@ class Run:
 
     def report(self) -> str:
         """Say how to replay the run, and what happened last."""
-        name, seed = getattr(self._main, "__name__", "main"), self._seed
+        name, seed = getattr(self._main, "__name__", ""), self._seed
+        if not name.isidentifier():  # A partial or a lambda.
+            name = "<the same function>"
         rest = "" if self._options == Options() else ", ..."
         lines = [
             f"Seed {seed} failed after {self._timeline.now:g} simulated seconds. "

@@ -213,7 +213,8 @@ def test_a_mistaken_call_says_what_is_wrong(call, error, words):
         call()
 
 
-def test_the_example_finds_its_race_replays_it_and_fixes_it(capsys):
+def test_the_example_finds_its_race_replays_it_and_fixes_it(capsys, monkeypatch):
+    monkeypatch.setattr("sys.argv", ["race.py"])
     runpy.run_path(str(Path(__file__).parents[2] / "examples" / "race.py"), run_name="__main__")
     printed = capsys.readouterr().out
     for line in ("simulate(racy, seed=", "The replay: tea still costs 3", "all 200 seeds pass"):
