@@ -147,11 +147,11 @@ class Recorder:
 
     def run(self, cell: Cell, is_signal: bool, item: Any, /) -> None:
         about = self._about(cell, item) if is_signal else (OUTSIDE, self._text(item))
-        start = self._now()
+        start = self._system.now()
         try:
             run_item(cell, is_signal, item)
         finally:
-            end, index, name = self._now(), cell.worker.index, cell.describe()
+            end, index, name = self._system.now(), cell.worker.index, cell.describe()
             entries = (
                 []
                 if about is None
@@ -180,6 +180,3 @@ class Recorder:
             return self._summary.repr(msg)
         except Exception:  # A trace must not change what the program does.
             return type(msg).__name__
-
-    def _now(self) -> float:
-        return self._system.clock.now() if "TIME" in self._system.granted else 0.0

@@ -14,6 +14,7 @@ from ._engine import Capability, Clock, Deposit, Done, Engine, Job, Worker
 from ._envelope import Envelope
 from ._events import DeadLetterReason
 from ._lifecycle import end
+from ._lifecycle.start import check_factory
 from ._lifecycle.steps import UrgentStep
 from ._policies import Delegate
 from ._runtime import Runtime
@@ -52,6 +53,7 @@ __all__ = [
     "ask",
     "ask_all",
     "check_count",
+    "check_factory",
     "check_open",
     "check_plain",
     "check_seconds",
@@ -70,6 +72,7 @@ __all__ = [
     "when_ending",
     "when_failed",
     "when_idle",
+    "when_room_for",
     "when_shutdown",
 ]
 
@@ -183,6 +186,15 @@ def after_mail(ctx: Ctx[Any], then: Callable[[Ctx[Any], None], object]) -> Handl
     return watches.after_mail(local(ctx.self_addr), then)
 
 
+def when_room_for(task: Handle, callback: Callable[[], object]) -> Cancel:
+    """For a task that feeds its own actor: call back when that has room.
+
+    Meanwhile the task counts as an ask and not as work, since only its actor can let it go on.
+    """
+    assert isinstance(task, tasks.Task)
+    return task.when_room(callback)
+
+
 def forward(ctx: Ctx[Any], to: Address[Any], msg: object) -> None:
     """Send on the message being handled. If it is an ask's, the ask now rests on `to` alone."""
     asks.forward(local(ctx.self_addr), to, msg)
@@ -234,19 +246,8 @@ def _methods(*classes: type) -> list[Callable[..., Any]]:
 SHIELDED: tuple[Callable[..., Any], ...] = (
     *_methods(Runtime, Ctx, Reply, CoreWorker, asks.Ask),
     Owned.cancel,
-    *(Cell.deliver, Cell.when_room, Cell.when_stopped, tasks.deliver),
-    *(
-        ask,
-        ask_all,
-        dead_letter,
-        when_idle,
-        abort,
-        when_ending,
-        after_mail,
-        forward,
-        refuse,
-        suspend,
-        revive,
-    ),
+    *(Cell.deliver, Cell.when_room, Cell.when_stopped, Cell.when_caught_up, tasks.deliver),
+    *(ask, ask_all, dead_letter, when_idle, abort, when_ending, when_room_for),
+    *(after_mail, forward, refuse, suspend, revive),
 )
 """The ways into the core's bookkeeping. Ctrl-C must not land in these, or in what they call."""

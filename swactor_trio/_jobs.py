@@ -96,6 +96,7 @@ class Jobs:
             result = outcome.Error(error)
         finally:
             done(result)
+            del result  # Or an error and this frame would keep each other, and the arguments.
 
     @enable_ki_protection
     async def _serve_pinned(self, inbox: "SimpleQueue[Any]") -> None:

@@ -4,6 +4,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
+from functools import partial
 from typing import Any, Generic, TypeVar
 
 import outcome
@@ -60,7 +61,9 @@ def pump(
                 deliver(wrap(item))
                 count += 1
                 if not route.has_room():
-                    await runtime._wait_for(route.when_room)
+                    while not handle.parts:  # With threads, this task can outrun `pump`.
+                        await trio.lowlevel.checkpoint()
+                    await runtime._wait_for(partial(lowlevel.when_room_for, handle.parts[0]))
                 elif count % _ITEMS_PER_CHECKPOINT == 0:
                     await trio.lowlevel.checkpoint()
                 await trio.lowlevel.checkpoint_if_cancelled()

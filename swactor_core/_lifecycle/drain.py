@@ -1,6 +1,8 @@
 """The graceful part of an end: the last messages, `on_drain`, and the work that it leaves."""
 
+from .._services.asks import fail_descendants
 from .._services.cell import DEAD, DOWN, DRAINING, ENDING, RUNNING, Cell
+from .._services.stash import report_stash
 from .._services.system import ASK
 from .._services.timers import Timer, stop_timers
 from .._services.watches import Ending, announce
@@ -11,7 +13,7 @@ from .steps import Step, UrgentStep
 def stop(cell: Cell) -> None:
     """Take no new messages, and end after those that are queued."""
     life = cell.enliven()
-    hooks = cell.kind.drains or cell.kind.stops
+    hooks = cell.has("on_drain") or cell.has("on_stop")
     quiet = cell._idle is not None and cell.ctx._turn is False
     if quiet and not (hooks or life.handles or life.children or life.taken or life.pin):
         bury(cell, life)  # The steps below would have nothing to do.
@@ -40,7 +42,7 @@ def drain_for_shutdown(cell: Cell) -> None:
     life = cell.life
     if life is not None and life.cancel_sleep is not None:
         kill(cell)
-    elif cell.kind.drains or (life is not None and life.handles):
+    elif cell.has("on_drain") or (life is not None and life.handles):
         life = cell.enliven()
         if life.stage != DEAD:
             stop_timers(life)
@@ -58,8 +60,7 @@ def progress(cell: Cell) -> None:
 
 
 def _drain(cell: Cell) -> None:
-    if cell.kind.drains:
-        cell.attempt("on_drain", cell.actor.on_drain)
+    cell.attempt("on_drain", cell.actor.on_drain)
     announce(cell.enliven(), Ending.DRAIN)
 
 
@@ -91,4 +92,7 @@ def _finish(cell: Cell) -> None:
     else:
         life.stage = ENDING
         cell.hold(True)
+        if life.children:  # They finish their asks, and this actor will handle nothing more.
+            report_stash(cell, life)
+            fail_descendants(cell, life)
         advance(cell)

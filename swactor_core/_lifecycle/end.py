@@ -90,8 +90,7 @@ def advance(cell: Cell) -> None:
     if life.handles or life.stage != ENDING:
         return
     life.stage = LAST_WORDS
-    if cell.kind.stops:
-        cell.attempt("on_stop", cell.actor.on_stop, life.error)
+    cell.attempt("on_stop", cell.actor.on_stop, life.error)
     cell.actor = _NOBODY
     fail_taken(cell, life)
     if life.fate == RESTART and _worth_restarting(cell, life):
@@ -186,10 +185,10 @@ def _worth_restarting(cell: Cell, life: Life) -> bool:
 def _go_down(cell: Cell, life: Life) -> None:
     life.stage = DOWN
     unstash(cell)
+    cell.system.sleepers[cell] = None
     if isinstance(life.policy, Delegate):
         notify_parent(cell, life.policy.down, life.error)
     elif life.delay:
-        cell.system.sleepers[cell] = None
         wake = partial(cell.worker.call, cell.signal, UrgentStep(revive))
         life.cancel_sleep = cell.system.clock.timer(life.delay, wake)
     else:
@@ -200,7 +199,7 @@ def _wake(cell: Cell, life: Life) -> None:
     if life.cancel_sleep is not None:
         life.cancel_sleep()
         life.cancel_sleep = None
-        del cell.system.sleepers[cell]
+    del cell.system.sleepers[cell]
 
 
 def bury(cell: Cell, life: Life) -> None:

@@ -36,9 +36,8 @@ def _fate(cell: Cell, life: Life) -> int:
     if life.stage != RUNNING:  # It has drained, so a new incarnation would have nothing to do.
         return STOP
     if isinstance(policy, Restart):
-        system = cell.system
         life.budget = life.budget or RestartBudget(policy)
-        now = system.clock.now() if "TIME" in system.granted else 0.0
+        now = cell.system.now()
         delay = life.budget.next_delay(now, lambda low, high: cell.random().uniform(low, high))
         if delay is None:
             return ESCALATE

@@ -121,7 +121,7 @@ class Shutdown:
             if _is_dead(cell):
                 continue
             cell.worker.post(stop, cell)
-            if observed or cell.kind.drains or cell.kind.stops or _is_involved(cell.life):
+            if observed or cell.has("on_drain") or cell.has("on_stop") or _is_involved(cell.life):
                 return
 
     def _retired(self) -> None:

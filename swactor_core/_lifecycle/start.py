@@ -59,6 +59,17 @@ def begin(cell: Cell) -> None:
         notify_parent(cell, life.policy.up)
 
 
+def check_factory(call: str, factory: Any) -> None:
+    """Require something that makes actors, and not an actor."""
+    if isinstance(factory, Actor):
+        cls = type(factory).__name__
+        raise TypeError(
+            f"{call} takes a factory, so that a restart can call it again: "
+            f"write {call}({cls}, *args), not {call}({cls}(*args))"
+        )
+    check_plain(f"the first argument of {call}", factory)
+
+
 def kind_of(system: System, actor: Any) -> Kind:
     """Check what a factory returned, the first time that its class is seen."""
     cls = type(actor)
@@ -67,13 +78,11 @@ def kind_of(system: System, actor: Any) -> Kind:
     check_finished("an actor's factory", actor)
     if not isinstance(actor, Actor):
         raise TypeError(f"a factory must return an Actor, not {cls.__name__}: subclass Actor[M]")
-    hooks = ("on_start", "on_drain", "on_stop")
-    for method in ("handle", *hooks):
+    for method in ("handle", "on_start", "on_drain", "on_stop"):
         check_plain(f"{cls.__name__}.{method}", getattr(cls, method))
     system.on_new_class(cls)
-    overrides = (getattr(cls, hook) is not getattr(Actor, hook) for hook in hooks)
     forget = weakref.ref(cls, partial(system.kinds.pop, id(cls)))  # Classes can be short-lived.
-    kind = system.kinds[id(cls)] = Kind(cls.__name__, forget, *overrides)
+    kind = system.kinds[id(cls)] = Kind(cls.__name__, forget)
     return kind
 
 
@@ -90,11 +99,7 @@ def spawn(
     """Make an actor in the blank `cell`. Safe from any thread, if there is no parent."""
     config = system.config
     if isinstance(factory, Actor):
-        cls = type(factory).__name__
-        raise TypeError(
-            f"spawn takes a factory, so that a restart can call it again: "
-            f"write spawn({cls}, *args), not spawn({cls}(*args))"
-        )
+        check_factory("spawn", factory)
     if policy is None:
         policy = config.supervise
     if type(policy) is not Stop or name is not None or index is not None:
@@ -105,7 +110,7 @@ def spawn(
         _check_room(system, name)  # Before the factory has any effects.
 
     cell.actor = actor = invoke(factory, *args)
-    cell.kind = kind = system.kinds.get(id(type(actor))) or kind_of(system, actor)
+    cell.kind = system.kinds.get(id(type(actor))) or kind_of(system, actor)
     cell.addr = address = _new(Address)
     cell.ctx = ctx = _new(Ctx)
     address._route = ctx._inner = cell  # type: ignore[assignment]
@@ -114,7 +119,7 @@ def spawn(
     cell.parent = parent
     cell.life = cell.slot = cell.queue = cell.lane = cell._open = cell._idle = None
     # With nobody to see it start, it is born idle, and its worker need not hear of it.
-    starts = kind.starts or system.reports.observers or type(policy) is Delegate
+    starts = cell.has("on_start") or system.reports.observers or type(policy) is Delegate
     cell.plain = None if starts else True
     if starts:
         cell.slot = _Start()

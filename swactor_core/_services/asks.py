@@ -242,6 +242,17 @@ def forward(cell: Cell, to: Address[Any], msg: Any) -> None:
     cell.worker.current = None
 
 
+def fail_descendants(cell: Cell, life: Life) -> None:
+    """Fail the asks that an incarnation took from its own descendants."""
+    for ask in list(life.taken or ()):
+        assert isinstance(ask, Ask)
+        ancestor = ask.asker
+        while ancestor is not None and ancestor is not cell:
+            ancestor = ancestor.parent
+        if ancestor is cell:
+            ask.orphan(cell)
+
+
 def fail_taken(cell: Cell, life: Life) -> None:
     """Fail the asks that an incarnation took and never answered."""
     taken, life.taken = life.taken, None

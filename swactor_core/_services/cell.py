@@ -7,6 +7,7 @@ from functools import partial
 from random import Random
 from typing import TYPE_CHECKING, Any
 
+from .._actor import Actor
 from .._address import Address, Cancel, ReplyRoute
 from .._events import DeadLetterReason
 from .._policies import Policy
@@ -105,6 +106,10 @@ class Cell(Mailbox):
 
     def address(self) -> Address[Any]:
         return self.addr or Address(self)
+
+    def has(self, hook: str) -> bool:
+        """Whether its class, or the instance itself, overrides a hook."""
+        return getattr(getattr(self.actor, hook), "__func__", None) is not getattr(Actor, hook)
 
     def enliven(self) -> Life:
         """Return its `Life`, making it if need be."""

@@ -11,10 +11,10 @@ from functools import partial
 from typing import Any
 
 from .._address import Address, Cancel, Reply, nothing
-from .._checks import suspends
 from .._errors import AskFailedError
 from .._events import ActorFailed, DeadLetter, DeadLetterReason, Event
 from .._worker.worker import invoke
+from .tracebacks import drop_frames
 
 logger = logging.getLogger("swactor")
 
@@ -41,29 +41,6 @@ def ask_failed(why: str, cause: Exception | None) -> AskFailedError:
     error = AskFailedError(why)
     error.__cause__ = cause
     return error
-
-
-def drop_locals(error: BaseException) -> None:
-    """Stop a logged error from keeping an actor's state, and the replies in it, alive."""
-    seen: set[int] = set()
-    pending: list[BaseException | None] = [error]
-    while pending:
-        each = pending.pop()
-        if each is None or id(each) in seen:
-            continue
-        seen.add(id(each))
-        pending += (each.__cause__, each.__context__)
-        if isinstance(each, BaseExceptionGroup):
-            pending += each.exceptions
-        elif isinstance(each, AttributeError):
-            each.obj = None
-        entry = each.__traceback__
-        while entry is not None:
-            # Clearing the frame of a coroutine that is only suspended would close it.
-            if not suspends(entry.tb_frame.f_code):
-                with suppress(RuntimeError):  # It is still running.
-                    entry.tb_frame.clear()
-            entry = entry.tb_next
 
 
 class Reports:
@@ -114,7 +91,7 @@ class Reports:
         self.emit(event)
         for reply in replies_in(msg):
             reply._route.fail(ask_failed(f"{summary}: {summary_of(error)}", error))
-        drop_locals(error)
+        drop_frames(error)
 
     def refusal(self, to: Address[Any], msg: Any, error: Exception) -> None:
         """Report a message that `error` kept from its target, where nobody can catch that."""

@@ -25,13 +25,10 @@ PASSIVE, TIMER, DAEMON, ASK, WORK = range(5)
 
 @dataclass(slots=True)
 class Kind:
-    """An actor class, and which hooks it overrides."""
+    """An actor class that has been checked."""
 
     name: str
     reference: object  # A weak one to the class, which removes this from its table.
-    starts: bool
-    drains: bool
-    stops: bool
     checked_then: object = None  # The method that its last ask found to be a plain function.
 
 
@@ -71,7 +68,7 @@ class System:
         count = config.num_workers
         self.workers = [CoreWorker(index, config, self.asks_pending) for index in range(count)]
         self.tallies = [[0] * (WORK + 1) for _ in range(count)]
-        self.sleepers: dict[Cell, None] = {}  # Waiting out a restart delay.
+        self.sleepers: dict[Cell, None] = {}  # Between two incarnations.
         self.reports = Reports()
         self.kinds: dict[int, Kind] = {}  # By the id of the class.
         self.on_new_class: Callable[[type], object] = nothing
@@ -87,6 +84,10 @@ class System:
     def asks_pending(self) -> bool:
         """Whether any ask is unanswered, but for actors' asks to other processes."""
         return bool(self.outside_asks) or any(tally[ASK] for tally in self.tallies)
+
+    def now(self) -> float:
+        """The time, which stands still if there is no clock."""
+        return self.clock.now() if "TIME" in self.granted else 0.0
 
     def need(self, capability: str, use: str) -> None:
         """Raise unless actors may use the capability of this name."""

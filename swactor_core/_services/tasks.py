@@ -16,7 +16,7 @@ from .._events import DeadLetterReason
 from .cell import ENDING, Cell, Life
 from .handles import Owned
 from .reports import logger
-from .system import DAEMON, WORK, System
+from .system import ASK, DAEMON, WORK, System
 
 
 class Task(Owned):
@@ -49,18 +49,33 @@ class Task(Owned):
         return f"{'daemon' if self.kind == DAEMON else 'work'} {self.name}"
 
     def withdraw(self) -> None:
-        life = self.life
-        if life is None or not self.running:
+        if self.life is None or not self.running:
             super().withdraw()
             return
         self.cancelled = True
-        if self.kind == DAEMON:  # Its cleanup is worth waiting for.
-            self.kind = WORK
-            life.tally[DAEMON] -= 1
-            life.tally[WORK] += 1
-            life.awaited += 1
+        self._count_as(WORK)  # Even a daemon's cleanup is worth waiting for.
         undo, self.undo = self.undo, nothing
         undo()
+
+    def when_room(self, callback: Callable[[], object]) -> Cancel:
+        def wait(_: None) -> None:
+            if self.kind == WORK and not self.cancelled:
+                self._count_as(ASK)
+
+        def go_on() -> None:
+            if self.kind == ASK:
+                self._count_as(WORK)
+            callback()
+
+        self.cell.worker.call(wait, None)
+        return self.cell.when_room(go_on)
+
+    def _count_as(self, kind: int) -> None:
+        if (life := self.life) is not None:
+            life.tally[self.kind] -= 1
+            life.tally[kind] += 1
+            life.awaited += self.kind == DAEMON
+            self.kind = kind
 
     def arrive(self, result: "outcome.Maybe[Any] | None") -> None:
         self.running = False

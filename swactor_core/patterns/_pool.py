@@ -6,6 +6,7 @@ front of the mailbox and the pool pauses, so the mailbox fills and waiting sende
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, Literal, TypeVar, TypeVarTuple, get_args
@@ -24,7 +25,7 @@ from swactor_core import (
 )
 
 from ._bell import Bell, bare
-from ._checks import check_choice, check_factory
+from ._checks import check_choice
 from ._keys import Key, places
 
 M = TypeVar("M")
@@ -39,12 +40,13 @@ _RESTART = Restart()
 class _Member:
     """A worker as its pool sees it. The callbacks come from any thread, and ring the bell."""
 
-    def __init__(self, address: Address[Any], bell: Bell) -> None:
+    def __init__(self, address: Address[Any], bell: Bell, free: deque[_Member] | None) -> None:
         self.address = address
         self.route = lowlevel.route_of(address)
         self.gone = False
         self.awaited: set[object] = set()
         self._bell = bell
+        self._free = free
         # The pool's own watch would arrive behind its mail, too late to keep that from the dead.
         self.unwatch = self.route.when_stopped(self._stopped)
 
@@ -64,6 +66,8 @@ class _Member:
     def _release(self, token: object) -> None:
         self.awaited.remove(token)
         if not self.awaited:
+            if self._free is not None:
+                self._free.append(self)
             self._bell.ring()
 
     def _stopped(self, _: Exception | None) -> None:
@@ -97,6 +101,7 @@ class Pool(Actor[M]):
         self._key = key
         self._bell = Bell("its workers, for one that can take more")
         self._members: list[_Member] = []
+        self._free: deque[_Member] = deque()  # Who may be, so that finding one takes no search.
         self._left = 0
         self._next = 0
         self._patient = True
@@ -111,7 +116,7 @@ class Pool(Actor[M]):
         supervise: Policy = _RESTART,
     ) -> Callable[[], Pool[N]]:
         """A factory for a pool whose workers are `size` children, each `factory(*args)`."""
-        check_factory("Pool.of", factory)
+        lowlevel.check_factory("Pool.of", factory)
         lowlevel.check_count("size", size)
 
         def recruit(ctx: Ctx[N]) -> list[Address[N]]:
@@ -135,9 +140,12 @@ class Pool(Actor[M]):
         return partial(Pool, lambda _: addresses, _check_routing(routing, key), key)
 
     def on_start(self, ctx: Ctx[M]) -> None:
+        free = self._free if self._routing == "free" else None
         for address in self._recruit(ctx):
-            self._members.append(_Member(address, self._bell))
+            self._members.append(_Member(address, self._bell, free))
             ctx.watch(address, then=self._ended)
+        if free is not None:
+            free.extend(self._members)
         self._left = len(self._members)
         self._bell.external = any(member.route.external for member in self._members)
 
@@ -171,6 +179,12 @@ class Pool(Actor[M]):
         if self._routing == "broadcast":
             chosen = [member for member in members if member.open]
             return chosen if all(map(self._takes, chosen)) else []
+        if self._routing == "free" and self._patient:
+            while self._free:
+                if self._free[0].ready:
+                    return [self._free[0]]
+                self._free.popleft()
+            return []
         for _ in members:
             member = members[self._next]
             self._next = (self._next + 1) % len(members)
@@ -184,6 +198,8 @@ class Pool(Actor[M]):
     def _give(self, ctx: Ctx[M], member: _Member, msg: M) -> None:
         lowlevel.forward(ctx, member.address, msg)
         if self._routing == "free":
+            if self._patient:
+                self._free.popleft()
             member.busy_until(member.route.when_caught_up)
             for reply in lowlevel.replies_in(msg):
                 member.busy_until(lowlevel.reply_route_of(reply).when_ended)

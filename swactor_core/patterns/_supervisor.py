@@ -29,7 +29,7 @@ from swactor_core import (
 )
 
 from ._bell import Bell, bare
-from ._checks import check_choice, check_factory
+from ._checks import check_choice
 
 M = TypeVar("M")
 Ts = TypeVarTuple("Ts")
@@ -50,7 +50,7 @@ class Child(Generic[M]):
         name: str | None = None,
         worker: int | None = None,
     ) -> None:
-        check_factory("Child", factory)
+        lowlevel.check_factory("Child", factory)
         self.name = name
         self._worker = worker
         self._make: Callable[[], Actor[M]] = partial(factory, *args)
@@ -111,6 +111,7 @@ class Supervisor(Actor[Find]):
         self._pause: Handle | None = None
         self._probe: Handle | None = None
         self._launching = True
+        self._draining = False
 
     @staticmethod
     def of(
@@ -136,6 +137,10 @@ class Supervisor(Actor[Find]):
     def on_start(self, ctx: Ctx[Find]) -> None:
         self._advance(ctx)
 
+    def on_drain(self, ctx: Ctx[Find]) -> None:
+        self._draining, self._timer = True, None
+        self._advance(ctx)
+
     def handle(self, ctx: Ctx[Find], msg: Find) -> None:
         if msg is _DELAY_OVER:
             self._delay, self._timer = 0.0, None
@@ -153,6 +158,10 @@ class Supervisor(Actor[Find]):
         while self._awaited is None and self._timer is None:
             if self._to_stop:
                 self._stop(self._to_stop.pop())
+            elif self._delay and self._draining:  # No timer will fire, so the group ends.
+                self._delay = 0.0
+                while self._to_start:
+                    self._end(ctx, self._to_start.pop())
             elif self._delay:
                 self._timer = ctx.send_after(self._delay, _DELAY_OVER)
             elif self._to_start:
@@ -191,6 +200,11 @@ class Supervisor(Actor[Find]):
             assert slot.address is not None
             slot.state, self._awaited = "stopping", slot
             lowlevel.suspend(slot.address)
+
+    def _end(self, ctx: Ctx[Find], slot: _Slot) -> None:
+        slot.state = "gone"
+        if slot.address is not None:
+            ctx.kill(slot.address)
 
     def _start(self, ctx: Ctx[Find], slot: _Slot) -> None:
         if slot.state == "gone":
