@@ -45,6 +45,14 @@ class Route:
         """Pass `msg` on in order, report it as a dead letter, or raise to refuse it."""
         raise NotImplementedError
 
+    def deliver_all(self, batch: list[Any], refused: Callable[[Any, Exception], object]) -> None:
+        """`deliver` each message, passing any that it refuses to `refused` with the error."""
+        for msg in batch:
+            try:
+                self.deliver(msg)
+            except Exception as error:
+                refused(msg, error)
+
     def request(self, msg: Any, ask: ReplyRoute) -> None:
         """Deliver the message of an ask. Fail `ask` if the destination ends before the answer."""
         self.deliver(msg)

@@ -109,6 +109,17 @@ class Mailbox(Route):
             if not envelope.deposited:
                 worker.hand_over(envelope)
 
+    def deliver_all(self, batch: list[Any], refused: Callable[[Any, Exception], object]) -> None:
+        worker = self.worker
+        if worker.thread == get_ident():
+            super().deliver_all(batch, refused)
+        elif batch:
+            items: list[Any] = [self] * (2 * len(batch))
+            items[1::2] = batch
+            envelope = worker.envelope
+            envelope.items.extend(items)
+            worker.hand_over(envelope)
+
     def depth(self) -> int:
         """How many items wait. From another thread it is a recent value."""
         queue, lane = self.queue, self.lane
