@@ -133,12 +133,7 @@ class Exports:
             good, bad = self._link.codec.decode_batch(frame.messages)
         except DecodeError:
             raise ProtocolError("the peer sent a batch that is no array") from None
-        deliver = entry.route.deliver
-        for msg in good:
-            try:
-                deliver(msg)
-            except Exception as error:
-                self._refuse(entry, msg, [], error)
+        entry.route.deliver_all(good, lambda msg, error: self._refuse(entry, msg, [], error))
         for data, reason in bad:
             self._refuse(entry, bytes(data), [], reason)
         self._count(entry, len(good) + len(bad), size)

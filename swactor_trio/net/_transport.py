@@ -17,6 +17,7 @@ import trio
 
 RECEIVE_SIZE = 64 << 10
 _BRIEF = 200e-6
+_WRITE_GAP = 1e-3
 _give_way = getattr(os, "sched_yield", lambda: None)  # Windows has none
 
 
@@ -43,7 +44,7 @@ class Shortcut:
         except OSError:
             return 0
         finally:
-            self._next_write = perf_counter() + _BRIEF
+            self._next_write = perf_counter() + _WRITE_GAP
 
     async def receive_some(self, size: int) -> bytes:
         """Receive. While data keeps coming briefly after the last, poll for it: sleep is slow.
