@@ -66,12 +66,12 @@ class Route:
         """Whether it is known to take no more messages, though it may not have ended yet."""
         return False
 
-    def when_caught_up(self, callback: Callable[[], object]) -> None:
+    def when_caught_up(self, callback: Callable[[], object]) -> Cancel:
         """Call back once, when all that was delivered so far is handled, or it has closed.
 
-        A route that cannot tell waits for room instead.
+        A route that cannot tell waits for room instead. It may call back even if cancelled.
         """
-        self.when_room(callback)
+        return self.when_room(callback)
 
     def has_room(self) -> bool:
         """Whether a waiting sender may send at once. When in doubt, say no."""

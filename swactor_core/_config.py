@@ -13,16 +13,14 @@ class BackoffPolicy:
     """How a worker on its own thread waits: poll `spins` times, then poll `yields` times while
     giving way to other threads, then park until a message comes.
 
-    `spins=None` suits the interpreter: no spinning under the GIL, where it only keeps the
-    sender out, and a short spin without it.
+    By default it parks at once. Spinning can pay only where workers have cores to spare.
     """
 
-    spins: int | None = None
+    spins: int = 0
     yields: int = 0
 
     def __post_init__(self) -> None:
-        if self.spins is not None:
-            check_count("spins", self.spins, 0)
+        check_count("spins", self.spins, 0)
         check_count("yields", self.yields, 0)
 
 

@@ -27,7 +27,7 @@ from ._services.supervision import RestartBudget
 from ._services.system import closed_error
 from ._services.watches import Ending
 from ._timer_heap import TimerHeap
-from ._wiring import local
+from ._wiring import WiredCell, local
 from ._worker.worker import CoreWorker, invoke
 
 __all__ = [
@@ -245,7 +245,7 @@ def _methods(*classes: type) -> list[Callable[..., Any]]:
 
 SHIELDED: tuple[Callable[..., Any], ...] = (
     *_methods(Runtime, Ctx, Reply, CoreWorker, asks.Ask),
-    Owned.cancel,
+    *(Owned.cancel, WiredCell.fail),
     *(Cell.deliver, Cell.when_room, Cell.when_stopped, Cell.when_caught_up, tasks.deliver),
     *(ask, ask_all, dead_letter, when_idle, abort, when_ending, when_room_for),
     *(after_mail, forward, refuse, suspend, revive),

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from collections.abc import Callable
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -27,7 +27,8 @@ class ChannelRoute(Route):
         self._runtime = runtime
         self._portal = portal
         self._lock = threading.Lock()
-        self._unread = 0
+        self._unread = self._read = 0
+        self._marks: deque[tuple[int, Callable[[], object]]] = deque()
         self._closed = False
         self._senders: OrderedDict[object, Callable[[], object]] = OrderedDict()
         self._watchers: dict[object, Callable[[], object]] = {}
@@ -52,6 +53,12 @@ class ChannelRoute(Route):
     def when_room(self, callback: Callable[[], object]) -> Cancel:
         return self._enlist(self._senders, callback)
 
+    def when_caught_up(self, callback: Callable[[], object]) -> Cancel:
+        with self._lock:
+            self._marks.append((self._read + self._unread, callback))
+        self._portal.call(self._notify)
+        return bool
+
     def when_stopped(self, callback: Callable[[Exception | None], object]) -> Cancel:
         return self._enlist(self._watchers, partial(callback, None))
 
@@ -59,6 +66,7 @@ class ChannelRoute(Route):
         """Take note that one message was received."""
         with self._lock:
             self._unread -= 1
+            self._read += 1
         self._notify()
 
     def end(self) -> None:
@@ -97,6 +105,8 @@ class ChannelRoute(Route):
     def _notify(self) -> None:
         while self._senders and self._admits():
             self._senders.popitem(last=False)[1]()
+        while self._marks and (self._closed or self._marks[0][0] <= self._read):
+            self._marks.popleft()[1]()
         while self._closed and self._watchers:
             self._watchers.popitem()[1]()
 

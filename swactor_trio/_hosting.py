@@ -15,6 +15,7 @@ from ._clock import TrioClock
 from ._engine import TrioEngine
 from ._portal import Portal
 from ._runtime import TrioRuntime, current
+from ._shelter import open_shelter
 
 logger = logging.getLogger("swactor")
 
@@ -33,46 +34,29 @@ builder: trio.lowlevel.RunVar[Builder] = trio.lowlevel.RunVar("builder", default
 
 
 class _Host:
-    """Keeps a runtime's nursery in a shielded task, so that actors outlast a cancelled body."""
+    """Starts a runtime in a nursery, and waits for its end."""
 
-    runtime: TrioRuntime
-
-    def __init__(self) -> None:
+    def __init__(self, nursery: trio.Nursery, config: RuntimeConfig | None, threaded: bool) -> None:
         self.body = trio.CancelScope()
-        self.closed = trio.Event()
-        self._gone = trio.Event()
-
-    @enable_ki_protection
-    async def serve(
-        self, config: RuntimeConfig | None, threaded: bool, task_status: trio.TaskStatus[None]
-    ) -> None:
-        try:
-            async with trio.open_nursery() as nursery:
-                nursery.cancel_scope.shield = True
-                current.set(lambda: self.runtime)
-                self.runtime = runtime = builder.get()(nursery, config, threaded)
-                portal = Portal()
-                lowlevel.when_failed(runtime, partial(portal.call, self.body.cancel))
-                lowlevel.when_closed(runtime, partial(portal.call, self.closed.set))
-                runtime.run()
-                task_status.started()
-                await self.closed.wait()
-                nursery.cancel_scope.cancel()
-        finally:
-            self._gone.set()
+        self._closed = trio.Event()
+        self.runtime = runtime = builder.get()(nursery, config, threaded)
+        portal = Portal()
+        lowlevel.when_failed(runtime, partial(portal.call, self.body.cancel))
+        lowlevel.when_closed(runtime, partial(portal.call, self._closed.set))
+        runtime.run()
 
     async def end_gracefully(self, grace: float) -> None:
         self.runtime.shutdown()
         with trio.move_on_after(grace) as limit:
             await self._wait()
-        if limit.cancelled_caught and not self.closed.is_set():
+        if limit.cancelled_caught and not self._closed.is_set():
             logger.warning("the grace of %s s is over; killing:\n%s", grace, self._busy())
 
     async def end_now(self) -> BaseException | None:
         """Kill what is left and wait for it, whatever happens. Return any Ctrl-C that came."""
         interrupt = None
         lowlevel.abort(self.runtime)
-        while not self._gone.is_set():
+        while not self._closed.is_set():
             try:
                 with trio.CancelScope(shield=True):
                     await self._wait()
@@ -85,10 +69,10 @@ class _Host:
         start = trio.current_time()
         for seconds in _COMPLAIN_AFTER:
             with trio.move_on_at(start + seconds):
-                await self._gone.wait()
+                await self._closed.wait()
                 return
             logger.warning("after %d s, shutdown is waiting for:\n%s", seconds, self._busy())
-        await self._gone.wait()
+        await self._closed.wait()
 
     def _busy(self) -> str:
         busy = [info for info in self.runtime.actors() if info.waiting_for or info.queued]
@@ -104,34 +88,24 @@ async def _hosted(
     config: RuntimeConfig | None, threaded: bool, grace: float
 ) -> AsyncIterator[_Host]:
     lowlevel.check_seconds("grace", grace)
-    await trio.lowlevel.checkpoint_if_cancelled()
-    host = _Host()
-    # Raised outside the nursery, so that it comes out as itself and not in a group.
-    error: BaseException | None = None
-    async with trio.open_nursery() as nursery:
+    # A shelter, so that actors answer until a cancelled body has ended.
+    async with open_shelter("swactor runtime") as nursery:
+        outer = current.set(lambda: host.runtime)
         try:
-            with trio.CancelScope(shield=True):
-                await nursery.start(host.serve, config, threaded)
-        except BaseExceptionGroup as group:  # The runtime refused its arguments.
-            error = group.exceptions[0]
-        else:
-            outer = current.set(lambda: host.runtime)
+            host = _Host(nursery, config, threaded)
+            error: BaseException | None = None
             try:
                 with host.body:
                     yield host
                     await host.end_gracefully(grace)
             except BaseException as raised:
                 error = raised
-            current.reset(outer)
-            nursery.cancel_scope.shield = True
-            interrupt = await host.end_now()
-            error = _worst(interrupt or error, lowlevel.failure_of(host.runtime))
-    if error is not None:
-        context = error.__context__
-        try:
-            raise error
         finally:
-            error.__context__ = context
+            current.reset(outer)
+        interrupt = await host.end_now()
+        error = _worst(interrupt or error, lowlevel.failure_of(host.runtime))
+        if error is not None:
+            raise error
 
 
 def _worst(own: BaseException | None, runtimes: BaseException | None) -> BaseException | None:

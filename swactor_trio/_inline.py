@@ -22,7 +22,7 @@ from swactor_core.lowlevel import Envelope, Worker, route_of
 
 from ._portal import Portal
 
-logger = logging.getLogger("swactor")
+logger = logging.getLogger("swactor.stalls")
 
 _SLICE = 0.001
 _STALL = 0.05

@@ -14,7 +14,6 @@ from swactor_core.lowlevel import Envelope, Worker
 from ._jobs import join
 from ._portal import Portal, Waiter
 
-_SPINS_WITHOUT_GIL = 2000
 _NAP = 0.05
 
 
@@ -28,9 +27,7 @@ class ThreadLoop:
         backoff = worker.config.backoff
         self._portal = portal
         self._has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
-        default = 0 if self._has_gil else _SPINS_WITHOUT_GIL
-        self._spins = default if backoff.spins is None else backoff.spins
-        self._yields = backoff.yields
+        self._spins, self._yields = backoff.spins, backoff.yields
         self._ended = Waiter(portal)
         # Now and not from `serve`, so that it runs even if Trio does not get another turn.
         run, name = partial(context.run, self._loop), f"swactor worker {worker.index}"

@@ -1,6 +1,5 @@
 """Events, dead letters and the log: how nothing gets lost silently."""
 
-import gc
 import logging
 import threading
 import traceback
@@ -8,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from types import MemberDescriptorType
 from typing import Any
 
 from .._address import Address, Cancel, Reply, nothing
@@ -22,12 +22,17 @@ logger = logging.getLogger("swactor")
 _MAX_NESTING = 3
 
 
-def replies_in(msg: object) -> list[Reply[Any]]:
+def replies_in(msg: Any) -> list[Reply[Any]]:
     """The replies that are `msg` itself or its direct fields."""
-    fields: list[Any] = [msg, *gc.get_referents(msg)]
-    if type(msg).__dictoffset__:
-        with suppress(Exception):  # It may be a proxy that cannot be looked into.
-            fields += object.__getattribute__(msg, "__dict__").values()
+    fields: list[Any] = [msg]
+    for cls in type(msg).__mro__[:-1]:
+        if cls in (tuple, list, dict):  # Not by its own `__iter__`, which could do anything.
+            fields += vars(cls)["values" if cls is dict else "__iter__"](msg)
+        for name, field in vars(cls).items() if cls.__module__ != "builtins" else ():
+            if type(field) is MemberDescriptorType or name == "__dict__":
+                with suppress(Exception):  # An empty slot, or a proxy that hides its fields.
+                    value = field.__get__(msg)
+                    fields += value.values() if name == "__dict__" else (value,)
     return [field for field in fields if issubclass(type(field), Reply)]
 
 

@@ -22,7 +22,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any
 
 from .._actor import Actor
-from .._address import Cancel, Route
+from .._address import Cancel, Route, nothing
 from .._context import Ctx
 
 if TYPE_CHECKING:
@@ -132,8 +132,9 @@ class Mailbox(Route):
         lane = self.lane
         return lane is not None and lane.closed
 
-    def when_caught_up(self, callback: Callable[[], object]) -> None:
+    def when_caught_up(self, callback: Callable[[], object]) -> Cancel:
         self.worker.call(self.signal, _Bookmark(callback))
+        return nothing
 
     def has_room(self) -> bool:
         # Whatever is in the inbox might be ours. Read it first: it moves from there to here.

@@ -2,6 +2,7 @@
 
 import fcntl
 import importlib.util
+import logging
 import os
 import socket
 import sys
@@ -21,6 +22,7 @@ from ._process import IMPORTING, Launch, Reference
 
 def main() -> None:
     _die_with_parent()
+    logging.getLogger("swactor.stalls").setLevel(logging.ERROR)  # It is here to compute.
     link_fd, report_fd = map(int, sys.argv[1:3])
     for fd in (link_fd, report_fd):
         os.set_inheritable(fd, False)

@@ -184,7 +184,10 @@ class Exports:
         entry.messages += messages
         entry.size += size
         if entry.waiting is None:
-            if entry.messages * 2 >= ours.window_messages or entry.size * 2 >= ours.window_bytes:
+            if entry.size * 2 >= ours.window_bytes:  # room counts messages, so it says nothing here
+                grant = partial(link.portal.soon, self._grant, entry)
+                entry.waiting = entry.route.when_caught_up(grant)
+            elif entry.messages * 2 >= ours.window_messages:
                 if entry.route.has_room():
                     self._grant(entry)
                     return

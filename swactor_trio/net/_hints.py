@@ -7,6 +7,8 @@ import typing
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, NewType, Union, get_args, get_origin
 
+from ._errors import RemoteError
+
 Test = Callable[[Any], bool]
 
 PLAIN = (int, str, float, bytes, bool, type(None))
@@ -67,6 +69,8 @@ def _test_for_one(hint: Any) -> Test:
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if origin is Literal:
         return lambda value: any(type(value) is type(a) and value == a for a in arguments)
+    if issubclass(origin, BaseException) and not issubclass(RemoteError, origin):
+        return lambda _: False
     if not arguments or not issubclass(origin, Iterable) or origin.__module__ not in _CONTAINERS:
         kinds = _PROMOTED.get(origin, origin)
         return lambda value: isinstance(value, kinds)

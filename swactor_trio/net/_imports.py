@@ -77,22 +77,25 @@ class RemoteRoute(Target):
     def closed(self) -> bool:
         return not self._output.takes_work
 
-    def when_caught_up(self, callback: Callable[[], object]) -> None:
+    def when_caught_up(self, callback: Callable[[], object]) -> Cancel:
         probe = Ask(self.link.runtime, lambda *_: callback())
         if self.closed:
             probe.deliver(None)
         else:
             self.link.service.request(("catch up", Address(self), Reply(probe)), probe)
+        return probe.cancel
 
     def has_room(self) -> bool:
         return not self.waiters and self.has_credit()
 
     def has_credit(self) -> bool:
         theirs, output = self.link.theirs, self._output
+        if output.takes_work and output.buffered >= self.link.ours.window_bytes:
+            self.link.imports.crowded = True
+            return False
         return not output.takes_work or (
             self.used_messages + len(self.run) < theirs.window_messages
             and self.used_bytes < theirs.window_bytes
-            and output.buffered < self.link.ours.window_bytes
         )
 
     def when_room(self, callback: Callable[[], object]) -> Cancel:
@@ -126,6 +129,8 @@ class Imports:
         self._output = link.output
         self._ids = itertools.count()
         self._lost = False
+        self.crowded = False
+        """Whether somebody may be waiting for the buffer, and not for credit."""
         self.held: dict[int, _Import] = {}
         self.asks: dict[int, Reply[Any]] = {}
         self.watches: dict[int, tuple[RemoteRoute, Watcher]] = {}
@@ -217,6 +222,11 @@ class Imports:
                 error.__cause__ = cause
             reply_route_of(reply).fail(error)
 
+    def fail_asks(self, why: str) -> None:
+        """Give up on every answer that this node waits for."""
+        for reply in self.asks.copy().values():
+            reply_route_of(reply).fail(AskFailedError(why))
+
     def on_forget(self, frame: wire.Forget) -> None:
         # Dropping ours fails the ask, unless another actor or node still holds the reply.
         self._pop(self.asks, frame.reply)
@@ -257,6 +267,11 @@ class Imports:
                 route.used_messages = max(0, route.used_messages - frame.messages)
                 route.used_bytes = max(0, route.used_bytes - frame.size)
             self._serve(route)
+
+    def on_drained(self) -> None:
+        if self.crowded and self._output.buffered < self._link.ours.window_bytes:
+            self.crowded = False
+            self.serve_all()
 
     def serve_all(self) -> None:
         """Let in whoever has room now."""

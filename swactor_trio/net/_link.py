@@ -25,11 +25,13 @@ from ._errors import AuthenticationError, ProtocolError, UnreachableError
 from ._exports import Exports
 from ._imports import Imports, RemoteRoute
 from ._output import Output, Packed
+from ._service import Factories
 from ._transport import RECEIVE_SIZE, TRANSPORT
 
 logger = logging.getLogger("swactor.net")
 
 _HELPING = 1000
+_BEAT_SIZE = len(wire.pack(wire.Beat()))
 
 Explain = Callable[[], Awaitable[UnreachableError | None]]
 
@@ -42,7 +44,7 @@ class Host:
     catalog: Catalog
     max_buffered: int
     names: dict[str, Address[Any]] = field(default_factory=dict)
-    factories: dict[str, Callable[..., Any]] = field(default_factory=dict)
+    factories: Factories = field(default_factory=dict)
     _quiet_until: float = -math.inf
 
     def complain(self, *message: Any) -> None:
@@ -118,7 +120,7 @@ class Link:
             self.portal,
             self._shortcut,
             host.max_buffered,
-            drained=lambda: self.imports.serve_all(),
+            drained=lambda: self.imports.on_drained(),
             overflowed=lambda: self.lose(f"over {host.max_buffered:,} bytes waited to be sent"),
         )
         self.imports: Imports = Imports(self)
@@ -126,7 +128,8 @@ class Link:
         self.service = RemoteRoute(self, 0)
         self._scope = trio.CancelScope()
         self._noted, self._written, self._ended = trio.Event(), trio.Event(), trio.Event()
-        self._heard_bye = False
+        self._heard_bye = self._heard_leaving = self._said_leaving = False
+        self._beat_bytes = 0
         self._handlers: dict[type[wire.Frame], Callable[[Any], object]] = {
             wire.Answer: self.imports.on_answer,
             wire.Fail: self.imports.on_fail,
@@ -137,7 +140,7 @@ class Link:
             wire.Release: self.exports.on_release,
             wire.Watch: self.exports.on_watch,
             wire.Unwatch: self.exports.on_unwatch,
-            wire.Beat: lambda _: None,
+            wire.Beat: self._on_beat,
             wire.Leaving: self._on_leaving,
             wire.Noted: lambda _: self._noted.set(),
             wire.Bye: self._on_bye,
@@ -188,6 +191,7 @@ class Link:
 
     async def announce_leaving(self) -> None:
         """Tell the peer to send no new work, and wait for what is in flight."""
+        self._said_leaving = True
         self.output.push(wire.Leaving())
         await self._wait_while_flushing(self._noted)
 
@@ -277,26 +281,41 @@ class Link:
         """Count silence in beats, so that a stall of our own loop is not blamed on the peer."""
         patience = self.ours.timeout or math.inf
         period = min(patience, self.theirs.timeout or math.inf) / 4
-        heard, silence = 0, 0.0
+        heard = traffic = 0
+        silence = lull = 0.0
         while silence < patience:
             await trio.sleep(period)
-            if not self.output.buffered:
+            lull = lull + period if self._traffic() <= traffic else 0.0
+            traffic = max(traffic, self._traffic())
+            # After its Bye a peer beats no more, so its taking our bytes has to do.
+            alive = self.bytes_in != heard or (self._heard_bye and not lull)
+            heard, silence = self.bytes_in, 0.0 if alive else silence + period
+            if self._said_leaving and self._heard_leaving and lull >= patience:
+                self.imports.fail_asks(f"{self.name} is leaving too, and has not answered")
+            if self.output.open and not self.output.buffered:
+                self._on_beat()
                 self.output.push(wire.Beat())
-            silence = silence + period if self.bytes_in == heard else 0.0
-            heard = self.bytes_in
         self.lose(f"it was silent for {patience:g} seconds")
 
     async def _wait_while_flushing(self, event: trio.Event) -> None:
         """Wait for the peer, and give the link up when a timeout passes with no progress."""
-        before = math.inf
-        while self.output.buffered < before and not event.is_set():
-            before = self.output.buffered
+        before = -math.inf
+        while self._traffic() > before + _BEAT_SIZE and not event.is_set():
+            before = self._traffic()
             with trio.move_on_after(self.ours.timeout or math.inf):
                 await event.wait()
         if not event.is_set():
             self.lose("the peer did not acknowledge our leaving")
 
+    def _traffic(self) -> int:
+        """Count the bytes in both directions, but for heartbeats."""
+        return self.bytes_in + self.output.bytes - self._beat_bytes
+
+    def _on_beat(self, _: object = None) -> None:
+        self._beat_bytes += _BEAT_SIZE
+
     def _on_leaving(self, _: wire.Leaving) -> None:
+        self._heard_leaving = True
         self.output.refuse_work()
         self.output.push(wire.Noted())
         self.imports.serve_all()

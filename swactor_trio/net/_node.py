@@ -13,10 +13,12 @@ import trio
 from trio.lowlevel import enable_ki_protection
 from trio_util import AsyncValue
 
-from swactor_core import Actor, Address, RuntimeClosedError, RuntimeConfig
+from swactor_core import Actor, Address, Policy, RuntimeClosedError, RuntimeConfig
 from swactor_core.lowlevel import route_of
 
 from .. import TrioRuntime, open_runtime
+from .._shelter import open_shelter
+from ._backlog import hand_over_backlog
 from ._codec import Catalog
 from ._errors import UnreachableError
 from ._imports import RemoteRoute
@@ -28,6 +30,7 @@ from ._security import check_exposure, check_secret
 from ._shapes import name_of
 from ._transport import TRANSPORT
 
+LINKS = "swactor links"
 HANDSHAKE_TIME = 10.0
 MAX_HANDSHAKES = 256
 _WINDOWS_PER_BUFFER = 32
@@ -60,11 +63,14 @@ class Node:
             raise ValueError(f"{address!r} belongs to another node, so it cannot be exported")
         self._host.names[name] = address
 
-    def allow(self, *factories: Callable[..., Actor[Any]]) -> None:
-        """Let peers `spawn` these, with arguments of their choosing."""
+    def allow(self, *factories: Callable[..., Actor[Any]], supervise: Policy | None = None) -> None:
+        """Let peers `spawn` these, with arguments of their choosing and under this policy."""
+        allowed = self._host.factories
         for factory in factories:
-            if self._host.factories.setdefault(name_of(factory), factory) != factory:
-                raise ValueError(f"two factories are called {name_of(factory)}")
+            name = name_of(factory)
+            if name in allowed and allowed[name][0] != factory:
+                raise ValueError(f"two factories are called {name}")
+            allowed[name] = factory, supervise
 
     def statistics(self) -> list[LinkStatistics]:
         """Describe each peer that is not closed."""
@@ -153,8 +159,10 @@ class Node:
     ) -> AsyncIterator[Peer]:
         """Start a process whose node has our messages, once it has run `await setup(node, *args)`.
 
-        Leaving the block ends the child gracefully and waits for it; an exception or cancellation
-        kills it. If it fails while starting or ending, `UnreachableError` is raised, with its
+        Leaving the block lets local actors pass on the mail that they hold, then ends the child
+        gracefully and waits for it; an exception or cancellation kills it.
+
+        If it fails while starting or ending, `UnreachableError` is raised, with its
         exception as the cause. If it dies in between, asks, watchers and `peer.error` get that.
         """
         catalog = self._host.catalog
@@ -172,6 +180,7 @@ class Node:
             peer = self._adopt(link, explain=child.explain)
             try:
                 yield peer
+                await hand_over_backlog(link)
                 if was_up := peer.state.value == "up":
                     link.service.deliver(("dismiss",))
                 await peer.state.wait_value("closed")
@@ -319,33 +328,15 @@ async def open_node(
         raise ValueError(f"link_timeout must be at least 0.01 seconds, not {link_timeout!r}")
     if not isinstance(max_buffered, int) or not 1 << 16 <= max_buffered < 1 << 62:
         raise ValueError(f"max_buffered must be an int of at least 65536, not {max_buffered!r}")
+    if isinstance(messages, type):
+        raise TypeError(f"messages is a list of classes: write messages=[{messages.__name__}]")
     catalog, key = Catalog(messages), check_secret(secret)
-    failure = None
-    async with trio.open_nursery() as outer:
-        nursery = await outer.start(_hold_links)
-        try:
-            async with open_runtime(config, threaded=threaded, grace=grace) as runtime:
-                node = Node(Host(runtime, catalog, max_buffered), nursery, key, link_timeout)
-                yield node
-                await node._for_all_peers(Peer._leave)
-            await node._for_all_peers(Peer.aclose)
-        except BaseException as error:
-            failure = error  # raised outside the nursery, which would wrap it in a group
-        nursery.cancel_scope.cancel()
-    if failure is not None:
-        try:
-            raise failure
-        finally:
-            failure = None
-
-
-@enable_ki_protection
-async def _hold_links(task_status: trio.TaskStatus[trio.Nursery]) -> None:
-    """Keep a nursery that outlives the actors, even when the caller is cancelled."""
-    async with trio.open_nursery() as nursery:
-        nursery.cancel_scope.shield = True
-        task_status.started(nursery)
-        await trio.sleep_forever()
+    async with open_shelter(LINKS) as nursery:  # so that links outlive the actors
+        async with open_runtime(config, threaded=threaded, grace=grace) as runtime:
+            node = Node(Host(runtime, catalog, max_buffered), nursery, key, link_timeout)
+            yield node
+            await node._for_all_peers(Peer._leave)
+        await node._for_all_peers(Peer.aclose)
 
 
 @contextlib.contextmanager

@@ -119,30 +119,29 @@ class Output:
 
     async def write(self, stream: trio.abc.SendStream) -> None:
         """Be the one writer, until the queue is closed and empty."""
+        shortcut = self._shortcut
         while True:
             with self.lock:
                 self._seal()
-                chunk = self._take_chunk()
-                if chunk and self._shortcut is not None:
-                    chunk = self._write_now(self._shortcut, chunk)
+                chunk = self._next_chunk()
                 self._writing = bool(chunk)
-                self._woken = busy = bool(chunk or self._frames)
+                if chunk:
+                    # A stream that fails has written an unknown part, so all of it counts as sent.
+                    taken = len(chunk) if shortcut is None else shortcut.write(chunk)
+                    self._drop(taken)
+                    self._writing = shortcut is None or taken < len(chunk)
+                self._woken = busy = self._writing or bool(self._frames)
                 finished = not (busy or self.open)
             if finished:
                 return
-            if chunk:
-                await stream.send_all(chunk)
-                with self.lock:
-                    self._count_written(len(chunk))
-                    self._writing = False
+            if self._writing:
+                await (stream.send_all(chunk) if shortcut is None else shortcut.wait_writable())
+                self._writing = False
             elif busy:
                 await trio.lowlevel.checkpoint()
-            else:
-                self._drained()
-                if not self._woken:
-                    await self._writer.park()
-                continue
             self._drained()
+            if not self._woken:
+                await self._writer.park()
 
     def _wake(self) -> None:
         if not self._woken:
@@ -155,31 +154,28 @@ class Output:
     def _hurry(self) -> None:
         if not self._writing and self._shortcut is not None and self._shortcut.write_is_due():
             self._seal()
-            if rest := self._write_now(self._shortcut, self._take_chunk()):
-                self._frames.appendleft((rest, None))
+            self._drop(self._shortcut.write(self._next_chunk()))
         if self._frames or self.current is not None:
             self._wake()
 
-    def _write_now(self, shortcut: Shortcut, chunk: bytes) -> bytes:
-        written = shortcut.write(chunk)
-        self._count_written(written)
-        return chunk[written:]
+    def _next_chunk(self) -> bytes:
+        parts, room = [], _CHUNK
+        for data, _ in () if self.overflowed else self._frames:
+            parts.append(data if len(data) <= room else memoryview(data)[:room])
+            room -= len(data)
+            if room <= 0:
+                break
+        return b"".join(parts)
 
-    def _count_written(self, size: int) -> None:
+    def _drop(self, size: int) -> None:
+        """Count bytes from the front as written. A frame stays unsent until its last one is."""
         self.buffered -= size
         self.bytes += size
-
-    def _take_chunk(self) -> bytes:
-        """Take bytes from the front. A frame stays unsent until its last byte is taken."""
-        frames, parts, room = self._frames, [], _CHUNK
-        while frames and room and not self.overflowed:
-            data, unsent = frames.popleft()
-            if len(data) > room:
-                frames.appendleft((memoryview(data)[room:], unsent))
-                data = memoryview(data)[:room]
-            parts.append(data)
-            room -= len(data)
-        return b"".join(parts)
+        while size > 0:
+            data, unsent = self._frames.popleft()
+            if len(data) > size:
+                self._frames.appendleft((memoryview(data)[size:], unsent))
+            size -= len(data)
 
     def _seal(self) -> None:
         target, self.current = self.current, None

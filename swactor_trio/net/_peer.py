@@ -3,12 +3,12 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar, TypeVarTuple
 
 import trio
 from trio_util import AsyncValue
 
-from swactor_core import Actor, Address
+from swactor_core import Actor, Address, RuntimeClosedError
 
 from ._errors import AuthenticationError, ProtocolError, UnreachableError
 from ._link import Explain, Link, logger
@@ -16,6 +16,7 @@ from ._shapes import name_of
 from ._transport import TRANSPORT
 
 M = TypeVar("M")
+Ts = TypeVarTuple("Ts")
 LinkState = Literal["up", "down", "closed"]
 Dial = Callable[[], Awaitable[Link]]
 
@@ -90,7 +91,7 @@ class Peer:
                     raise LookupError(f"{self.name} exports no actor called {name!r}")
                 return found
 
-    async def spawn(self, factory: Callable[..., Actor[M]], *args: Any) -> Address[M]:
+    async def spawn(self, factory: Callable[[*Ts], Actor[M]], *args: *Ts) -> Address[M]:
         """Start `factory(*args)` on the peer, which must `allow` it, or raise `RemoteError`.
 
         The arguments cross as a message does. The actor is stopped when this link ends.
@@ -189,11 +190,12 @@ class Peer:
             await trio.sleep(delay * (1 + TRANSPORT.get().jitter()) / 2)
             try:
                 link = await dial()
-            except (OSError, ValueError) as error:
+            except (OSError, ValueError, RuntimeClosedError) as error:
                 if str(error) != str(self.error):
                     logger.warning("redialling %s: %s", self.name, error)
                 self.error = error
-                self._news.unpark_all()
+                if isinstance(error, AuthenticationError | ProtocolError):
+                    self._news.unpark_all()
                 return
             self._link, self._links, self.error = link, self._links + 1, None
             if self._dial is None:

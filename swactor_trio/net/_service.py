@@ -5,11 +5,13 @@ from typing import Any
 
 import trio
 
-from swactor_core import Address, Reply
+from swactor_core import Address, Policy, Reply
 from swactor_core.lowlevel import Route, reply_route_of, route_of
 
 from .. import TrioRuntime
 from ._errors import MessageError
+
+Factories = dict[str, tuple[Callable[..., Any], Policy | None]]
 
 
 class Service(Route):
@@ -19,7 +21,7 @@ class Service(Route):
         self,
         runtime: TrioRuntime,
         names: dict[str, Address[Any]],
-        factories: dict[str, Callable[..., Any]],
+        factories: Factories,
     ) -> None:
         self.serial = 0
         self._runtime = runtime
@@ -57,7 +59,8 @@ class Service(Route):
     def _spawn(self, name: str, args: tuple[Any, ...]) -> Address[Any]:
         if name not in self._factories:
             raise LookupError(f"peers may not spawn {name}: call node.allow({name}) on that node")
-        address: Address[Any] = self._runtime.spawn(self._factories[name], *args)
+        factory, policy = self._factories[name]
+        address: Address[Any] = self._runtime.spawn(factory, *args, supervise=policy)
         self._spawned[address] = None
         route_of(address).when_stopped(lambda _: self._spawned.pop(address))
         return address

@@ -29,6 +29,8 @@ _QUICK[str] = _QUICK[bytes] + " and {0}.isascii()"
 def name_of(named: Any) -> str:
     """Return the name by which other nodes know a class or function."""
     own = getattr(named, "__dict__", {}).get("__wire_name__")
+    if not (own or hasattr(named, "__qualname__")):
+        raise TypeError(f"other nodes know a class or function by its name, and {named!r} has none")
     return str(own or named.__qualname__.rpartition("<locals>.")[2])
 
 
@@ -58,6 +60,7 @@ class Shape:
             raise MessageError(
                 f"{self.name}.{field} is annotated {hint.__name__ if type(hint) is type else hint},"
                 f" which this {type(value).__name__} does not match"
+                + (": it arrives as a RemoteError" if isinstance(value, BaseException) else "")
             )
 
     def build(self, given: Mapping[str, Any]) -> Any:
@@ -78,18 +81,24 @@ class Shape:
             return tuple.__new__(cls, values.values())
         assign: Callable[[Any, str, Any], None] = object.__setattr__
         if issubclass(cls, msgspec.Struct):
-            instance, assign = cls(**values), msgspec.structs.force_setattr
+            instance, assign = cls(**self._for_hook(values)), msgspec.structs.force_setattr
         else:
             instance = object.__new__(cls)
             if self._caches:
                 values[_HASH_CACHE] = None
             if self._post_init is not None:
-                for field, value in values.items():
+                for field, value in self._for_hook(values).items():
                     assign(instance, field, value)
                 self._post_init(instance)
         for field, value in values.items():
             assign(instance, field, value)
         return instance
+
+    def _for_hook(self, values: dict[str, Any]) -> dict[str, Any]:
+        """Copy the containers, which the hook may change in place, as it did for the sender."""
+        if self._post_init is None:
+            return values
+        return {field: _copy_containers(value) for field, value in values.items()}
 
     @functools.cached_property
     def flat(self) -> dict[str, Any] | None:
@@ -131,6 +140,15 @@ def lift(wires, tag):
         scope["NoneType"] = type(None)
         exec(compile(source, f"<codec of {self.name}>", "exec"), scope)
         return scope
+
+
+def _copy_containers(value: Any) -> Any:
+    kind = type(value)
+    if kind is dict:
+        return {key: _copy_containers(item) for key, item in value.items()}
+    if kind in (list, tuple):
+        return kind(map(_copy_containers, value))
+    return kind(value) if kind in (set, bytearray) else value
 
 
 def _condition(typed: Mapping[str, list[type]], extra: Mapping[Any, str]) -> str:

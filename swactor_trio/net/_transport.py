@@ -32,19 +32,28 @@ class Shortcut:
         self._socket.setblocking(False)
         self._next_write = self._next_poll = 0.0
         self._lively = False
+        self._error: OSError | None = None
 
     def write_is_due(self) -> bool:
         """Say yes after a pause or a read, so that lone frames go at once and bursts in batches."""
         return perf_counter() > self._next_write
 
     def write(self, data: bytes | memoryview) -> int:
-        """Write what fits, from any thread. An error is left for the stream to find."""
+        """Write what fits, from any thread. An error is left for `wait_writable` to raise."""
         try:
             return self._socket.send(data)
-        except OSError:
+        except BlockingIOError:
+            return 0
+        except OSError as error:
+            self._error = error
             return 0
         finally:
             self._next_write = perf_counter() + _WRITE_GAP
+
+    async def wait_writable(self) -> None:
+        if self._error is not None:
+            raise self._error
+        await trio.lowlevel.wait_writable(self._stream.socket)
 
     async def receive_some(self, size: int) -> bytes:
         """Receive. While data keeps coming briefly after the last, poll for it: sleep is slow.

@@ -13,11 +13,10 @@ import trio
 from trio.lowlevel import Task
 
 from ..net._link import Link
-from ..net._node import _hold_links
+from ..net._node import LINKS
 from ._timeline import Timeline
 from ._trio_internals import age_of, scopes_of
 
-_HOLD_LINKS = _hold_links.__code__
 _QUIET = 60.0  # Room for a handshake to time out, and for the next redial.
 _TRIPS = 10  # A dial, a handshake and a lookup take fewer trips than this.
 _MOST_BUSY = 1_000_000
@@ -67,7 +66,7 @@ class Watchdog(trio.abc.Instrument):
         found = self._upkeep.get(task)
         if found is None:
             nursery = task.eventual_parent_nursery or task.parent_nursery
-            self._upkeep[task] = found = getattr(task.coro, "cr_code", None) is _HOLD_LINKS or (
+            self._upkeep[task] = found = task.name == LINKS or (
                 nursery is not None and self._is_upkeep(nursery.parent_task)
             )
         return found

@@ -206,9 +206,12 @@ async def test_an_address_handed_over_again_while_its_release_is_under_way_still
         assert [await received.receive() for _ in range(100)] == list(range(100))
 
 
-@pytest.mark.parametrize(("value", "most"), [(0, 40), (bytes(1 << 14), 20)], ids=["small", "large"])
+# The credit is 10 messages or 32 KiB.
+@pytest.mark.parametrize(
+    ("value", "least", "most"), [(0, 10, 40), (bytes(1 << 14), 2, 2)], ids=["small", "large"]
+)
 async def test_a_stalled_target_slows_its_waiting_senders_and_nobody_else(
-    value, most, autojump_clock
+    value, least, most, autojump_clock
 ):
     async def produce():
         for n in range(200):
@@ -223,7 +226,7 @@ async def test_a_stalled_target_slows_its_waiting_senders_and_nobody_else(
         async with trio.open_nursery() as nursery:
             nursery.start_soon(produce)
             await trio.sleep(1000)  # far past the link's timeout
-            assert 10 <= len(sent) <= most
+            assert least <= len(sent) <= most
             assert list(pair.peer.statistics().waiting_senders.values()) == [1]
             for n in range(100):
                 await runtime.send_when_ready(pair.remote, Note(n))
