@@ -127,12 +127,12 @@ class Ctx(Generic[M]):
         # The two common cases of Mailbox.push, in line. Either identity test proves at once
         # that this is our turn and that the target is open and on our worker.
         turn = self._turn
-        if route._idle is turn:
+        if route._open is turn:
+            route.queue.append(msg)
+        elif route._idle is turn:
             route._idle = None
             route.slot = msg
             turn.append(route)
-        elif route._open is turn:
-            route.queue.append(msg)
         elif turn is True or turn is False:
             self._live().send_traced(route, msg)
         else:

@@ -31,10 +31,11 @@ _new = object.__new__  # Several times faster than going through `__init__`.
 class Ask(ReplyRoute, Signal):
     """A pending ask. Any thread may try to end it: the first to add to `outcomes` has won."""
 
-    __slots__ = ("_ties", "asker", "done", "message", "outcomes", "system", "target")
+    __slots__ = ("_serial", "_ties", "asker", "done", "message", "outcomes", "system", "target")
 
     message: Any
     target: Cell | None
+    _serial: int | None
     outcomes: list[tuple[Any, Exception | None]]
     _ties: list[Callable[[], object]] | None  # What to call at its end.
 
@@ -44,12 +45,11 @@ class Ask(ReplyRoute, Signal):
         self, system: System, asker: Cell | None, done: Answered | None, make: Fn, args: Args | None
     ) -> Self:
         """Take the place of `__init__`. Given `args`, make the message: `make(*args, reply)`."""
-        self.serial = next(system.serials)
         self.system = system
         self.asker = asker
         self.done = done
         self.outcomes = []
-        self.target = self._ties = None
+        self.target = self._ties = self._serial = None
         if args is None:
             return self
         reply = _new(Reply)
@@ -98,6 +98,14 @@ class Ask(ReplyRoute, Signal):
         self.when_ended(self._delist)
         if self.system.closed and self.cancel():  # Checked last: a later close finds this ask.
             raise closed_error()
+
+    @property
+    def serial(self) -> int:  # type: ignore[override]
+        """Drawn on first use: few asks need one, and all workers share the counter."""
+        if self._serial is None:
+            with self.system.actors.lock:
+                self._serial = self._serial or next(self.system.serials)
+        return self._serial
 
     def describe(self) -> str:
         return f"ask#{self.serial}"

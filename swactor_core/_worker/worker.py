@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from operator import length_hint
 from threading import get_ident
@@ -132,7 +132,7 @@ class CoreWorker:
         # What `plain` must be for the two short ways below. While tracing, it never is.
         message: object = True if self.tracer is None else ...
         signal: object = None if self.tracer is None else ...
-        steps = iter(range(budget))
+        steps: Iterable[int] = iter(range(budget))
         box = ctx = msg = None
         try:
             for _ in steps if ready else ():
@@ -154,7 +154,11 @@ class CoreWorker:
                     box._idle = ctx._turn = ready
                     msg.run(box)
                 else:
-                    more = self._turn(box, turn or length_hint(steps) + 1) - 1
+                    left = length_hint(steps)
+                    more = self._turn(box, turn or left + 1) - 1
+                    if more >= left:
+                        steps, ctx._turn = (), False
+                        break
                     if more > 0:  # Use up that many steps.
                         next(islice(steps, more, more), None)
                 ctx._turn = False
@@ -209,12 +213,13 @@ class CoreWorker:
         ctx, tracer, queue = box.ctx, self.tracer, box.queue
         ctx._turn = self.ready if tracer is None else True
         run = run_item if tracer is None else tracer.run
-        limit = min(limit, self.config.mailbox_waterlevel)
+        if limit > self.config.mailbox_waterlevel:
+            limit = self.config.mailbox_waterlevel
         done = 0
         try:
             if queue is not None and box.lane is None and tracer is None:
                 actor = box.actor
-                for done in range(1, min(limit, len(queue)) + 1):  # noqa: B007
+                for done in range(limit if limit < len(queue) else len(queue)):  # noqa: B007
                     item = queue.popleft()
                     try:
                         actor.handle(ctx, item)
@@ -222,7 +227,7 @@ class CoreWorker:
                         box.fail(error, "handle", item)
                     if box.lane is not None:
                         break
-                return done
+                return done + 1
             lane = box.detour()
             while done < limit:
                 if lane.urgent:
