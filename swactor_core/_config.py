@@ -13,10 +13,10 @@ class BackoffPolicy:
     """How a worker on its own thread waits: poll `spins` times, then poll `yields` times while
     giving way to other threads, then park until a message comes.
 
-    By default it parks at once. Spinning can pay only where workers have cores to spare.
+    The default spin takes a few microseconds. Longer ones pay only with cores to spare and no GIL.
     """
 
-    spins: int = 0
+    spins: int = 200
     yields: int = 0
 
     def __post_init__(self) -> None:

@@ -219,7 +219,8 @@ def revive(child: Address[Any]) -> None:
 
 def _delegated(child: Address[Any]) -> Cell:
     cell = local(child)
-    if cell.addr is not None and not isinstance(cell.life and cell.life.policy, Delegate):
+    # In this order, since its worker may be burying it, which clears the address first.
+    if not isinstance(cell.life and cell.life.policy, Delegate) and cell.addr is not None:
         raise ValueError(f"{child!r} was not spawned with supervise=Delegate(...)")
     return cell
 
