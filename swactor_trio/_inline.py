@@ -10,6 +10,7 @@ import contextvars
 import logging
 import math
 from collections import Counter, deque
+from collections.abc import Callable
 from threading import get_ident
 from time import perf_counter
 from typing import Any
@@ -55,6 +56,13 @@ class Slicer:
             else:
                 loop.put(envelope)
         self.borrowing = False
+
+    @enable_ki_protection
+    def hand(self, deliver: Callable[[Any], None], msg: Any) -> None:
+        """Deliver a message, and borrow its worker. `deliver` must not raise."""
+        self.borrow()
+        deliver(msg)
+        self.run()
 
     def lead(self, ask: Any, to: Address[Any]) -> None:
         """Send an ask from `lowlevel.new_ask`, and borrow whichever workers it takes to answer."""

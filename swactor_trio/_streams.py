@@ -58,7 +58,7 @@ def pump(
         count = 0
         try:
             async for item in source:
-                deliver(wrap(item))
+                runtime._slicer.hand(deliver, wrap(item))
                 count += 1
                 if not route.has_room():
                     while not handle.parts:  # With threads, this task can outrun `pump`.
