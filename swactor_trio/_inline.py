@@ -26,6 +26,7 @@ from ._portal import Portal
 logger = logging.getLogger("swactor.stalls")
 
 _SLICE = 0.001
+_HASTE = 1.5e-6  # Messages that come closer together than this are cheaper in a batch.
 _STALL = 0.05
 _STALLS_TO_WARN = 3
 _SHORTEST_WATCH, _LONGEST_WATCH = 256, 65_536
@@ -41,6 +42,7 @@ class Slicer:
         # Time in slices since a worker's task last ran, which shows that Trio has had a turn.
         self.spent = math.inf  # With no inline workers, there is nothing to borrow.
         self._stalls: Counter[str] = Counter()
+        self._handed = 0.0
 
     def borrow(self) -> None:
         """Keep back envelopes for parked workers. `run` must follow, with no `await` between."""
@@ -60,9 +62,13 @@ class Slicer:
     @enable_ki_protection
     def hand(self, deliver: Callable[[Any], None], msg: Any) -> None:
         """Deliver a message, and borrow its worker. `deliver` must not raise."""
-        self.borrow()
-        deliver(msg)
-        self.run()
+        if perf_counter() - self._handed < _HASTE:
+            deliver(msg)
+        else:
+            self.borrow()
+            deliver(msg)
+            self.run()
+        self._handed = perf_counter()
 
     def lead(self, ask: Any, to: Address[Any]) -> None:
         """Send an ask from `lowlevel.new_ask`, and borrow whichever workers it takes to answer."""
