@@ -21,7 +21,7 @@ class Owned(Handle, Signal):
     noun = "a handle"
 
     def own(self, cell: Cell, kind: int, then: Callable[..., Any] | None, pause: bool) -> None:
-        """Take the place of `__init__`, which is a slower call."""
+        """Take the place of `__init__`, which is a slower call. `describe` must work already."""
         life = cell.life
         if life is None or life.stage:
             life = cell.starter(self.noun)

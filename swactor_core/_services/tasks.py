@@ -22,7 +22,7 @@ from .system import ASK, DAEMON, WORK, System
 class Task(Owned):
     """A job on the engine. Even when cancelled, it is held until the job has really ended."""
 
-    __slots__ = ("name", "running", "undo")
+    __slots__ = ("job", "name", "running", "undo")
 
     noun = "a task or blocking call"
 
@@ -34,8 +34,9 @@ class Task(Owned):
         then: Fn | None,
         pause: bool,
     ) -> None:
-        self.own(cell, DAEMON if job.daemon else WORK, then, pause)
         self.name = job.name
+        self.job: Job | None = job
+        self.own(cell, DAEMON if job.daemon else WORK, then, pause)
         self.running = True
         self.undo: Cancel = nothing
         try:
@@ -80,6 +81,10 @@ class Task(Owned):
     def arrive(self, result: "outcome.Maybe[Any] | None") -> None:
         self.running = False
         self.undo = nothing
+        job, self.job = self.job, None
+        if job is not None and isinstance(result, outcome.Error):
+            # Its traceback reaches the job, and only the thread that made that can free it.
+            job.fn, job.args = nothing, ()
         if isinstance(result, outcome.Error) and not isinstance(result.error, Exception):
             self.cell.worker.on_fatal(result.error)
             self.withdraw()

@@ -20,8 +20,8 @@ class Timer(Owned):
     noun = "a timer"
 
     def __init__(self, cell: Cell, delay: float, msg: Any, repeat: bool) -> None:
-        self.own(cell, TIMER, None, False)
         self.message = msg
+        self.own(cell, TIMER, None, False)
         self.period = delay if repeat else 0.0
         self.start = cell.system.clock.now() if repeat else 0.0
         self.count = 1

@@ -34,8 +34,8 @@ def watch(cell: Cell, address: Address[Any], then: Fn, /) -> Handle:
     route = route_of(address)
     check_plain("`then`", then)
     handle = Watch()
-    handle.own(cell, PASSIVE, then, False)
     handle.target, handle.undo = address, nothing
+    handle.own(cell, PASSIVE, then, False)
     try:
         handle.undo = route.when_stopped(handle.stopped)
     except BaseException:
