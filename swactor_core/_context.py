@@ -126,10 +126,9 @@ class Ctx(Generic[M]):
             raise not_an_address(to) from None
         # The two common cases of Mailbox.push, in line. Either identity test proves at once
         # that this is our turn and that the target is open and on our worker.
-        turn = self._turn
-        if route._open is turn:
+        if route._open is self._turn:
             route.queue.append(msg)
-        elif route._idle is turn:
+        elif route._idle is (turn := self._turn):
             route._idle = None
             route.slot = msg
             turn.append(route)

@@ -85,16 +85,17 @@ class Runtime:
         if self._system.closed:
             raise closed_error()
         try:
-            route = to._route
+            route: Any = to._route
         except AttributeError:
             raise not_an_address(to) from None
-        if type(route) is not WiredCell or route.worker.thread:
+        if type(route) is WiredCell and not (worker := route.worker).thread:
+            envelope = worker.envelope  # Mailbox.deliver, in line.
+            items = envelope.items
+            items += route, msg
+            if not envelope.deposited:
+                worker.hand_over(envelope)
+        else:
             route.deliver(msg)
-            return
-        envelope = route.worker.envelope  # The rest is Mailbox.deliver, in line.
-        envelope.items.extend((route, msg))
-        if not envelope.deposited:
-            route.worker.hand_over(envelope)
 
     def fail(self, reply: Reply[Any], error: Exception) -> None:
         """Make the ask behind `reply` raise `error`."""

@@ -26,6 +26,7 @@ from ._portal import Portal
 logger = logging.getLogger("swactor.stalls")
 
 _SLICE = 0.001
+_HALF_SLICE = _SLICE / 2
 _HASTE = 1.5e-6  # Messages that come closer together than this are cheaper in a batch.
 _STALL = 0.05
 _STALLS_TO_WARN = 3
@@ -38,6 +39,7 @@ class Slicer:
     def __init__(self) -> None:
         self.context = contextvars.copy_context()
         self.borrowing = False
+        self.first: InlineLoop | None = None
         self.kept: deque[tuple[InlineLoop, Envelope | None]] = deque()
         # Time in slices since a worker's task last ran, which shows that Trio has had a turn.
         self.spent = math.inf  # With no inline workers, there is nothing to borrow.
@@ -61,13 +63,15 @@ class Slicer:
 
     @enable_ki_protection
     def hand(self, deliver: Callable[[Any], None], msg: Any) -> None:
-        """Deliver a message, and borrow its worker. `deliver` must not raise."""
+        """Deliver a message, and borrow its worker."""
         if perf_counter() - self._handed < _HASTE:
             deliver(msg)
         else:
             self.borrow()
-            deliver(msg)
-            self.run()
+            try:
+                deliver(msg)
+            finally:
+                self.run()
         self._handed = perf_counter()
 
     def lead(self, ask: Any, to: Address[Any]) -> None:
@@ -82,11 +86,18 @@ class Slicer:
         finally:
             took = perf_counter() - start
             self.spent += took
-            if took > _STALL:
-                self.blame(route_of(to).describe(), took)
+            if self.spent > _HALF_SLICE:
+                self._look_ahead(to, took)
             if self.kept:
                 self.run()
             self.borrowing = False
+
+    def _look_ahead(self, to: Address[Any], took: float) -> None:
+        """Wake a worker's task early, so that it starts a new slice before askers have to wait."""
+        if took > _STALL:
+            self.blame(route_of(to).describe(), took)
+        if self.first is not None and not self.first.waiting:
+            self.first.put(None)
 
     def blame(self, name: str, took: float) -> None:
         """Count a stall, and name the actor if it keeps happening."""
@@ -113,7 +124,7 @@ class InlineLoop:
         self._send, self._receive = trio.open_memory_channel[Envelope | None](math.inf)
         self._watch = 0  # How many more handlers to time one by one.
         self._next_watch = _SHORTEST_WATCH
-        slicer.spent = 0.0
+        slicer.spent, slicer.first = 0.0, slicer.first or self
 
     def deposit(self, envelope: Envelope) -> None:
         if envelope.from_finalizer or get_ident() != self._portal.thread:

@@ -101,11 +101,11 @@ class TrioRuntime(Runtime):
         """
         await checkpoint_if_cancelled()
         route = route_of(to)
+        lowlevel.check_open(self)
         if route.has_room():
-            self.send_to(to, msg)
+            self._slicer.hand(route.deliver, msg)
             await cancel_shielded_checkpoint()
             return
-        lowlevel.check_open(self)
         waiter = Waiter(self._portal)
         unsent = [msg]  # Popping it is atomic, and decides between the send and a cancellation.
 

@@ -59,7 +59,7 @@ class Shutdown:
         with self._lock:
             if self._system.draining:
                 return
-            self._system.draining = True
+            self._system.draining = self._system.special_spawns = True
             self._system.on_late_spawn = self._late_spawn
             self._roots = [cell for cell in self._system.actors.everyone() if cell.parent is None]
             if not self._killing:

@@ -97,17 +97,15 @@ def spawn(
     index: int | None,
 ) -> Address[Any]:
     """Make an actor in the blank `cell`. Safe from any thread, if there is no parent."""
-    config = system.config
     if isinstance(factory, Actor):
         check_factory("spawn", factory)
-    if policy is None:
-        policy = config.supervise
-    if type(policy) is not Stop or name is not None or index is not None:
+    special = system.special_spawns or not (name is policy is index is None)
+    if special:
+        policy = system.config.supervise if policy is None else policy
         _check_options(system, parent, name, policy, index)
-    if parent is not None:
-        parent.starter("a child")
-    if system.closed or name is not None or config.max_actors is not None:
         _check_room(system, name)  # Before the factory has any effects.
+    if parent is not None:
+        family = parent.starter("a child")
 
     cell.actor = actor = invoke(factory, *args)
     cell.kind = system.kinds.get(id(type(actor))) or kind_of(system, actor)
@@ -117,24 +115,26 @@ def spawn(
     ctx._turn = False
     cell.system = system
     cell.parent = parent
-    cell.life = cell.slot = cell.queue = cell.lane = cell._open = cell._idle = None
-    # With nobody to see it start, it is born idle, and its worker need not hear of it.
-    starts = cell.has("on_start") or system.reports.observers or type(policy) is Delegate
-    cell.plain = None if starts else True
-    if starts:
-        cell.slot = _Start()
+    cell.life = cell.slot = cell.queue = cell.lane = cell._open = None
+    starts = (
+        getattr(actor.on_start, "__func__", None) is not Actor.on_start
+        or system.reports.observers
+        or (special and type(policy) is Delegate)
+    )
 
     actors = system.actors
     with actors.lock:
-        if system.closed or name is not None or config.max_actors is not None:
+        if special or system.draining:
             _check_room(system, name)
         if index is None:
-            index = 0 if config.num_workers == 1 else _place(system)
+            index = _place(system) if special else 0
         cell.worker = worker = system.workers[index]
         cell.serial = actors.spawned = actors.spawned + 1
-        if not starts:
-            cell._idle = worker.ready
-        if type(policy) is not Stop or name is not None:
+        if starts:
+            cell.slot, cell.plain, cell._idle = _Start(), None, None
+        else:  # With nobody to see it start, it is born idle, and its worker need not hear of it.
+            cell.plain, cell._idle = True, worker.ready
+        if special and (name is not None or type(policy) is not Stop):
             life = cell.enliven()
             life.name, life.policy = name, policy
             if isinstance(policy, Restart | Delegate):
@@ -147,7 +147,6 @@ def spawn(
         if system.on_late_spawn is not None:
             system.on_late_spawn(cell)
     if parent is not None:
-        family = parent.enliven()
         if family.children is None:
             family.children = {}
         family.children[cell] = None

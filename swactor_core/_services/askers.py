@@ -100,8 +100,10 @@ class Asking(Owned):
 
     def answered(self, value: Any, error: Exception | None) -> None:
         result = outcome.Value(value) if error is None else outcome.Error(error)
-        if self.cell.worker.thread == get_ident():  # `complete`, in line.
-            self.arrive(result)
+        cell = self.cell
+        if cell._idle is not None and cell.worker.thread == get_ident():
+            self.result = result  # What `complete` comes to for an idle actor on this thread.
+            cell.signal(self)
         else:
             self.complete(result)
 

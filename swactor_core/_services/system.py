@@ -11,6 +11,7 @@ from .._address import Address, ReplyRoute, nothing
 from .._config import RuntimeConfig
 from .._engine import Capability, Clock, Engine
 from .._errors import CapabilityError, RuntimeClosedError
+from .._policies import Stop
 from .._worker.pool import AddressMap
 from .._worker.worker import CoreWorker
 from .reports import Reports
@@ -66,6 +67,10 @@ class System:
         self.granted = frozenset(str(each.name) for each in wanted)
 
         count = config.num_workers
+        # Whether even a spawn with no options has anything to check or to choose.
+        self.special_spawns = (
+            count > 1 or config.max_actors is not None or type(config.supervise) is not Stop
+        )
         self.workers = [CoreWorker(index, config, self.asks_pending) for index in range(count)]
         self.tallies = [[0] * (WORK + 1) for _ in range(count)]
         self.sleepers: dict[Cell, None] = {}  # Between two incarnations.
