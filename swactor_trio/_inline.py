@@ -19,14 +19,15 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from swactor_core import Address
-from swactor_core.lowlevel import Envelope, Worker, route_of
+from swactor_core.lowlevel import Ask, Envelope, Worker, route_of
 
 from ._portal import Portal
 
 logger = logging.getLogger("swactor.stalls")
 
+_run_now = Ask.run_now  # Binding it for each ask would allocate.
+
 _SLICE = 0.001
-_HALF_SLICE = _SLICE / 2
 _HASTE = 1.5e-6  # Messages that come closer together than this are cheaper in a batch.
 _STALL = 0.05
 _STALLS_TO_WARN = 3
@@ -44,7 +45,8 @@ class Slicer:
         # Time in slices since a worker's task last ran, which shows that Trio has had a turn.
         self.spent = math.inf  # With no inline workers, there is nothing to borrow.
         self._stalls: Counter[str] = Counter()
-        self._handed = 0.0
+        self._handed = self._timed_at = self._rush_since = 0.0
+        self._untimed = 0
 
     def borrow(self) -> None:
         """Keep back envelopes for parked workers. `run` must follow, with no `await` between."""
@@ -80,23 +82,30 @@ class Slicer:
             ask.send(to)
             return
         self.borrowing = True
-        start = perf_counter()
+        start = 0.0 if self._untimed else perf_counter()
         try:
-            self.context.run(ask.run_now, to)
+            self.context.run(_run_now, ask, to)
         finally:
-            took = perf_counter() - start
-            self.spent += took
-            if self.spent > _HALF_SLICE:
-                self._look_ahead(to, took)
+            if start:
+                self._account(to, start)
+            else:
+                self._untimed -= 1
             if self.kept:
                 self.run()
             self.borrowing = False
 
-    def _look_ahead(self, to: Address[Any], took: float) -> None:
-        """Wake a worker's task early, so that it starts a new slice before askers have to wait."""
-        if took > _STALL:
-            self.blame(route_of(to).describe(), took)
-        if self.first is not None and not self.first.waiting:
+    def _account(self, to: Address[Any], start: float) -> None:
+        """Count an ask's time. In a rush of them, as in a tick, the clock is read once a turn."""
+        assert self.first is not None
+        now = perf_counter()
+        self.spent += now - (self._rush_since or start)
+        if now - start > _STALL:
+            self.blame(route_of(to).describe(), now - start)
+        rush = now - self._timed_at < _SLICE / 4
+        self._untimed = self.first.budget - 1 if rush else 0
+        self._timed_at, self._rush_since = now, now if rush else 0.0
+        # Early, so that the task begins a new slice before askers have to wait for that.
+        if self.spent > _SLICE / 2 and not self.first.waiting:
             self.first.put(None)
 
     def blame(self, name: str, took: float) -> None:
@@ -120,7 +129,7 @@ class InlineLoop:
         self._worker = worker
         self._slicer = slicer
         self._portal = portal
-        self._budget = worker.config.mailbox_waterlevel
+        self.budget = worker.config.mailbox_waterlevel
         self._send, self._receive = trio.open_memory_channel[Envelope | None](math.inf)
         self._watch = 0  # How many more handlers to time one by one.
         self._next_watch = _SHORTEST_WATCH
@@ -165,7 +174,7 @@ class InlineLoop:
             if self._watch:
                 more, now = self._tick_one()
             else:
-                more, now = worker.tick(self._budget), perf_counter()
+                more, now = worker.tick(self.budget), perf_counter()
                 if now - before > _STALL:
                     self._watch = self._next_watch
                     self._next_watch = min(self._next_watch * 4, _LONGEST_WATCH)

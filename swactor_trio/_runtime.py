@@ -12,7 +12,7 @@ import trio
 from trio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled, enable_ki_protection
 
 from swactor_core import Address, Reply, Runtime, RuntimeConfig, Stopped, lowlevel
-from swactor_core.lowlevel import Clock, route_of
+from swactor_core.lowlevel import Clock, new_ask, route_of
 
 from ._channel import ChannelRoute, Receiver
 from ._engine import TrioEngine
@@ -59,7 +59,7 @@ class TrioRuntime(Runtime):
         come. Cancelling does not take the message back, but makes its reply `abandoned`.
         """
         await checkpoint_if_cancelled()
-        ask = lowlevel.new_ask(self, make, args)
+        ask = new_ask(self, make, args)
         self._slicer.lead(ask, to)
         outcomes = ask.outcomes
         if outcomes:

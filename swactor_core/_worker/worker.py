@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from operator import length_hint
 from threading import get_ident
@@ -22,7 +22,8 @@ from .mailbox import Mailbox, Signal
 
 T = TypeVar("T")
 
-_BURST = 64
+_BURST = 32
+_PIECE = 4096
 
 
 class Tracer(Protocol):
@@ -250,24 +251,29 @@ class CoreWorker:
         self.epoch += 1
         self.thread = get_ident()
         envelope.deposited = False
-        items, ready = envelope.items, self.ready
+        items = envelope.items
         end = len(items)
-        targets, payloads = items[0:end:2], iter(items[1:end:2])
+        for start in range(0, end, _PIECE):  # In pieces, so that the copies stay in the cache.
+            stop = start + _PIECE if start + _PIECE < end else end
+            self._push_all(items[start:stop:2], iter(items[start + 1 : stop : 2]))
+        # Only now, so that `has_room` never misses a message between inbox and mailbox.
+        del items[:end]
+        self.thread = 0
+
+    def _push_all(self, targets: list[Any], items: Iterator[Any]) -> None:
+        ready = self.ready
         # A burst for one target is common, and can be moved in one piece once it has a queue.
-        burst = end > _BURST and targets.count(targets[0]) == len(targets)
-        for target, item in zip(targets, payloads):  # noqa: B905
+        burst = len(targets) > _BURST and targets.count(targets[0]) == len(targets)
+        for target, item in zip(targets, items):  # noqa: B905
             if target._open is ready:
                 target.queue.append(item)
                 if burst:
-                    target.queue.extend(payloads)
+                    target.queue.extend(items)
                 continue
             try:
                 target.push(item)
             except BaseException as error:
                 self.on_fatal(error)
-        # Only now, so that `has_room` never misses a message between inbox and mailbox.
-        del items[:end]
-        self.thread = 0
 
     def hand_over(self, envelope: Envelope) -> None:
         """Put an envelope in the inbox, unless it is there."""
