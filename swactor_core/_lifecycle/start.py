@@ -99,7 +99,7 @@ def spawn(
     """Make an actor in the blank `cell`. Safe from any thread, if there is no parent."""
     if isinstance(factory, Actor):
         check_factory("spawn", factory)
-    special = system.special_spawns or not (name is policy is index is None)
+    special = system.special_spawns or name is not None or policy is not None or index is not None
     if special:
         policy = system.config.supervise if policy is None else policy
         _check_options(system, parent, name, policy, index)
