@@ -50,7 +50,7 @@ class Job:
         result = self.fn(*self.args)
         if inspect.iscoroutine(result):
             result.close()
-            raise TypeError(f"{self.name} is async: use spawn_task, not spawn_blocking")
+            raise not_blocking(self)
         return result
 
     async def run_async(self) -> Any:
@@ -59,6 +59,11 @@ class Job:
         if not inspect.isawaitable(awaitable):
             raise TypeError(f"{self.name} is not `async def`: use spawn_blocking, not spawn_task")
         return await awaitable
+
+
+def not_blocking(job: Job) -> TypeError:
+    """Build the error for async work that was given as a blocking call."""
+    return TypeError(f"{job.name} is async: use spawn_task, not spawn_blocking")
 
 
 Done = Callable[["outcome.Maybe[Any] | None"], object]

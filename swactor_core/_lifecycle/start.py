@@ -16,7 +16,7 @@ from .._services.system import Kind, System, closed_error
 from .._worker.mailbox import Signal
 from .._worker.worker import invoke
 
-_new = object.__new__  # Several times faster than going through `__init__`.
+_new = object.__new__  # Faster than going through `__init__`.
 
 
 class _Start(Signal):

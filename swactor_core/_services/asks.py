@@ -25,7 +25,7 @@ Answered = Callable[[Any, Exception | None], object]
 
 
 _GIVEN_UP = Exception("the asker gave up")
-_new = object.__new__  # Several times faster than going through `__init__`.
+_new = object.__new__  # Faster than going through `__init__`.
 
 
 class Ask(ReplyRoute, Signal):

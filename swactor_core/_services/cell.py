@@ -128,15 +128,14 @@ class Cell(Mailbox):
         reason = DeadLetterReason.STOPPED
         self.system.reports.dead_letter(self.address(), msg, reason, self.enliven().error)
 
-    def attempt(self, where: str, fn: Callable[..., Any], *args: Any) -> Any:
+    def attempt(self, where: str, fn: Callable[..., Any], *args: Any) -> None:
         """Run a hook or continuation under the actor's policy."""
         try:
-            return invoke(fn, self.ctx, *args)
+            invoke(fn, self.ctx, *args)
         except Exception as error:
             self.fail(error, where)
         except BaseException as error:
             self.worker.on_fatal(error)
-        return None
 
     def random(self) -> Random:
         life = self.enliven()

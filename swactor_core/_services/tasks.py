@@ -11,7 +11,7 @@ import outcome
 from .._address import Address, Cancel, nothing, route_of
 from .._checks import check_plain
 from .._context import Args, Ctx, Fn, Handle
-from .._engine import Done, Job
+from .._engine import Done, Job, not_blocking
 from .._events import DeadLetterReason
 from .cell import ENDING, Cell, Life
 from .handles import Owned
@@ -127,9 +127,9 @@ def spawn_blocking(
 ) -> Handle:
     cell.system.need("BLOCKING", "spawn_blocking")
     _check_work("spawn_blocking", fn, args, then)
-    if inspect.iscoroutinefunction(fn):
-        raise TypeError(f"{Job(fn).name} is async: use spawn_task, not spawn_blocking")
     job = Job(fn, args)
+    if inspect.iscoroutinefunction(fn):
+        raise not_blocking(job)
     if pinned:
         life = cell.starter(Task.noun)
         job.pin = life.pin = life.pin or object()
