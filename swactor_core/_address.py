@@ -33,9 +33,10 @@ class Route:
     external = False
     """Whether answers come from outside the process, so that shutdown must wait for them."""
 
-    # `Ctx.send` tests these two before anything else. Only a local mailbox sets them.
+    # `Ctx.send` and `Runtime.send_to` test these first. Only a local mailbox sets them.
     _idle: Any = None
     _open: Any = None
+    _worker: Any = None
 
     def describe(self) -> str:
         """Name the destination, for logs and `repr`."""
@@ -98,8 +99,8 @@ class ReplyRoute(Route):
 
     __slots__ = ()
 
-    outcomes: Any = ()
-    """A subclass may make this true once it has ended, to be spared the call to `forgotten`."""
+    waiting: Any = True
+    """A subclass may make this false once it has ended, to be spared the call to `forgotten`."""
 
     @property
     def ended(self) -> bool:
@@ -165,7 +166,7 @@ class Reply(Address[M_contra]):
         return self._route.ended
 
     def __del__(self) -> None:
-        if not self._route.outcomes:
+        if self._route.waiting:
             self._route.forgotten()
 
 

@@ -132,7 +132,7 @@ class Ctx(Generic[M]):
             route._idle = None
             route.slot = msg
             turn.append(route)
-        elif turn is True or turn is False:
+        elif type(turn) is bool:
             self._live().send_traced(route, msg)
         else:
             route.deliver(msg)
@@ -183,8 +183,9 @@ class Ctx(Generic[M]):
 
         The error is the target's own, `AskFailedError`, or `TimeoutError` after `timeout`.
         """
-        inner = self._live() if self._turn is False else self._inner
-        return inner.ask(to, make, args, then, timeout, pause)
+        if self._turn is False:
+            self._live()
+        return self._inner.ask(to, make, args, then, timeout, pause)
 
     def ask_all(
         self,

@@ -88,14 +88,14 @@ class Runtime:
             route: Any = to._route
         except AttributeError:
             raise not_an_address(to) from None
-        if type(route) is WiredCell and not (worker := route.worker).thread:
-            envelope = worker.envelope  # Mailbox.deliver, in line.
-            items = envelope.items
-            items += route, msg
+        worker = route._worker
+        if worker is None or worker.thread:
+            route.deliver(msg)
+        else:  # What `Mailbox.deliver` comes to, in line.
+            envelope = worker.envelope
+            envelope.items.extend((route, msg))
             if not envelope.deposited:
                 worker.hand_over(envelope)
-        else:
-            route.deliver(msg)
 
     def fail(self, reply: Reply[Any], error: Exception) -> None:
         """Make the ask behind `reply` raise `error`."""

@@ -91,8 +91,13 @@ class Ask(asks.Ask):
 
 
 def new_ask(runtime: Runtime, make: Callable[..., Any], args: tuple[Any, ...]) -> asks.Ask:
-    """Prepare an ask for its `send` or `run_now`. Set its `done`, or read its `outcomes[0]`."""
-    return asks.Ask().open(runtime._system, None, None, make, args)
+    """Prepare an ask for its `send` or `run_now`.
+
+    Its `outcome` is `None`, then `(value, error)`, unless `notify(done)` names a callback in time.
+    """
+    pending = asks.Ask()
+    pending.outcome = None
+    return pending.open(runtime._system, None, None, make, args)
 
 
 def ask(
@@ -106,8 +111,7 @@ def ask(
 
     The returned function gives up, and says whether it was in time to keep `done` from running.
     """
-    pending = new_ask(runtime, make, args)
-    pending.done = done
+    pending = asks.Ask().open(runtime._system, None, done, make, args)
     pending.send(to)
     return pending.cancel
 
@@ -235,7 +239,7 @@ def expose_user_code(runtime: Runtime, expose: Callable[[Callable[..., Any]], ob
         for method in _methods(*cls.__mro__):  # Any of them may become its `handle`.
             expose(method)
 
-    for function in (invoke, Owned.resume, Job.run_async):
+    for function in (invoke, Owned.run, Job.run_async):
         expose(function)
     runtime._system.on_new_class = on_new_class
 
@@ -246,7 +250,7 @@ def _methods(*classes: type) -> list[Callable[..., Any]]:
 
 SHIELDED: tuple[Callable[..., Any], ...] = (
     *_methods(Runtime, Ctx, Reply, CoreWorker, asks.Ask),
-    *(Owned.cancel, WiredCell.fail),
+    *(Owned.cancel, Owned.release, WiredCell.fail),
     *(Cell.deliver, Cell.when_room, Cell.when_stopped, Cell.when_caught_up, tasks.deliver),
     *(ask, ask_all, dead_letter, when_idle, abort, when_ending, when_room_for),
     *(after_mail, forward, refuse, suspend, revive),

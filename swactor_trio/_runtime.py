@@ -61,18 +61,16 @@ class TrioRuntime(Runtime):
         await checkpoint_if_cancelled()
         ask = new_ask(self, make, args)
         self._slicer.lead(ask, to)
-        outcomes = ask.outcomes
-        if outcomes:
+        if (ending := ask.outcome) is not None:
             del ask  # Freed while it is still in the cache.
             await cancel_shielded_checkpoint()
-        else:
-            waiter = Waiter(self._portal)
-            ask.done = waiter.wake
-            if outcomes:  # Another thread ended it just now.
-                waiter.wake()
-            await waiter.wait(ask.cancel)
+        elif ask.notify((waiter := Waiter(self._portal)).wake):
+            ending = await waiter.wait(ask.cancel)
+        while ending is None:  # Another thread is ending it just now.
+            await cancel_shielded_checkpoint()
+            ending = ask.outcome
         value: T
-        value, error = outcomes[0]
+        value, error = ending
         if error is not None:
             raise error
         return value

@@ -131,9 +131,9 @@ def spawn(
         cell.worker = worker = system.workers[index]
         cell.serial = actors.spawned = actors.spawned + 1
         if starts:
-            cell.slot, cell.plain, cell._idle = _Start(), None, None
+            cell.lone, cell._idle = _Start(), None
         else:  # With nobody to see it start, it is born idle, and its worker need not hear of it.
-            cell.plain, cell._idle = True, worker.ready
+            cell.lone, cell._idle = True, worker.ready
         if special and (name is not None or type(policy) is not Stop):
             life = cell.enliven()
             life.name, life.policy = name, policy

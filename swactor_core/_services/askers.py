@@ -4,12 +4,12 @@ import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from threading import get_ident
-from types import MethodType
 from typing import Any
 
 import outcome
+from outcome import Value
 
-from .._address import Address, Cancel, Route, nothing, route_of
+from .._address import Address, Cancel, Route, not_an_address, nothing, route_of
 from .._checks import check_plain, check_seconds
 from .._context import Args, Fn, Handle
 from .asks import Ask
@@ -40,6 +40,9 @@ class Gather:
             route_of(target)
         self._asks: dict[Address[Any], Ask] = {}
         self._left = len(self._outcomes) + 1  # One more for `send`, so that it cannot end under it.
+
+    def __len__(self) -> int:
+        return len(self._outcomes)
 
     def send(self, make: Fn, args: Args, timeout: float | None) -> None:
         """Send every request, or raise with all of them given up."""
@@ -72,7 +75,7 @@ class Gather:
             expire(ask, target._route, timeout)
 
     def _answered(self, target: Address[Any], value: Any, error: Exception | None) -> None:
-        self._outcomes[target] = outcome.Value(value) if error is None else outcome.Error(error)
+        self._outcomes[target] = Value(value) if error is None else outcome.Error(error)
         self._count()
 
     def _count(self) -> None:
@@ -87,25 +90,30 @@ class Gather:
 class Asking(Owned):
     """An actor's ask. One to another process counts as work: that side may yet answer."""
 
-    __slots__ = ("pending", "whom")
+    __slots__ = ("pending",)
 
     noun = "an ask"
 
     pending: Ask | Gather
-    whom: Route | int
 
     def describe(self) -> str:
-        whom = self.whom
-        return f"ask to {f'{whom} actors' if isinstance(whom, int) else whom.describe()}"
+        pending = self.pending
+        if isinstance(pending, Gather):
+            return f"ask to {len(pending)} actors"
+        target = getattr(pending, "target", None)  # Another thread may look before it is sent.
+        return "ask" if target is None else f"ask to {target.describe()}"
 
     def answered(self, value: Any, error: Exception | None) -> None:
-        result = outcome.Value(value) if error is None else outcome.Error(error)
         cell = self.cell
-        if cell._idle is not None and cell.worker.thread == get_ident():
-            self.result = result  # What `complete` comes to for an idle actor on this thread.
-            cell.signal(self)
-        else:
-            self.complete(result)
+        if error is not None:
+            self.complete(outcome.Error(error))
+        elif cell.worker.thread != get_ident() or (ready := cell._idle) is None:
+            self.complete(Value(value))
+        else:  # What `complete` comes to for an idle actor on this thread.
+            self.result = Value(value)
+            cell._idle = None
+            cell.lone = self
+            ready.append(cell)
 
     def give_up(self) -> None:
         self.pending.cancel()
@@ -132,21 +140,25 @@ def ask(
     pause: bool,
     /,
 ) -> Handle:
-    route: Any = to._route if type(to) is Address else route_of(to)
-    if type(then) is not MethodType or then.__func__ is not cell.kind.checked_then:
+    try:
+        route: Any = to._route
+    except AttributeError:
+        raise not_an_address(to) from None
+    if getattr(then, "__code__", cell) is not cell.kind.checked_then:
         check_plain("`then`", then)
-        cell.kind.checked_then = getattr(then, "__func__", None)
+        cell.kind.checked_then = getattr(then, "__code__", None)
     if limit is not None:
         check_timeout(cell.system, limit)
     asking = Asking()
-    asking.whom = route
     asking.pending = pending = Ask()
     asking.own(cell, WORK if route.external else ASK, then, pause)
     try:
         pending.open(cell.system, cell, asking.answered, make, args)
-        if route._idle is cell.ctx._turn:  # As in `Ctx.send`.
+        if (ready := route._idle) is cell.ctx._turn:  # `Mailbox.signal` in line, as in `Ctx.send`.
             pending.target = route
-            route.signal(pending)
+            route._idle = None
+            route.lone = pending
+            ready.append(route)
         else:
             pending.send(to)
     except BaseException:
@@ -171,9 +183,8 @@ def ask_all(
     external = [route_of(target).external for target in targets]
     check_plain("`then`", then)
     asking = Asking()
-    asking.whom = len(targets)
-    asking.own(cell, WORK if any(external) else ASK, then, pause)
     asking.pending = gather = Gather(cell.system, cell, targets, asking.complete)
+    asking.own(cell, WORK if any(external) else ASK, then, pause)
     try:
         gather.send(make, args, limit)
     except BaseException:

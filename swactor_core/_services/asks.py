@@ -11,7 +11,7 @@ from functools import partial
 from threading import get_ident
 from typing import Any, Self
 
-from .._address import Address, Reply, ReplyRoute, nothing, reply_route_of, route_of
+from .._address import Address, Reply, ReplyRoute, Route, nothing, reply_route_of, route_of
 from .._context import Args, Fn
 from .._events import DeadLetterReason
 from .._worker.mailbox import Signal
@@ -23,20 +23,19 @@ from .system import System, closed_error
 Answered = Callable[[Any, Exception | None], object]
 """Takes an ask's value and `None`, or `None` and its error. It runs once, on any thread."""
 
-
-_GIVEN_UP = Exception("the asker gave up")
 _new = object.__new__  # Faster than going through `__init__`.
 
 
 class Ask(ReplyRoute, Signal):
-    """A pending ask. Any thread may try to end it: the first to add to `outcomes` has won."""
+    """A pending ask. Any thread may try to end it: the one that empties `waiting` has won."""
 
-    __slots__ = ("_serial", "_ties", "asker", "done", "message", "outcomes", "system", "target")
+    __slots__ = ("_serial", "_ties", "asker", "message", "outcome", "system", "target", "waiting")
 
     message: Any
-    target: Cell | None
-    _serial: int | None
-    outcomes: list[tuple[Any, Exception | None]]
+    outcome: tuple[Any, Exception | None] | None  # Takes the place of a `done` of `None`.
+    target: Route | None
+    waiting: list[Answered | None]
+    _serial: int
     _ties: list[Callable[[], object]] | None  # What to call at its end.
 
     is_mail = True
@@ -47,9 +46,8 @@ class Ask(ReplyRoute, Signal):
         """Take the place of `__init__`. Given `args`, make the message: `make(*args, reply)`."""
         self.system = system
         self.asker = asker
-        self.done = done
-        self.outcomes = []
-        self.target = self._ties = self._serial = None
+        self.waiting = [done]
+        self.target = self._ties = None
         if args is None:
             return self
         reply = _new(Reply)
@@ -72,7 +70,8 @@ class Ask(ReplyRoute, Signal):
         try:
             if self.asker is None:
                 self.enlist()
-            route_of(to).request(msg, self)
+            self.target = route = route_of(to)
+            route.request(msg, self)
         except BaseException:
             self.cancel()
             raise
@@ -87,10 +86,18 @@ class Ask(ReplyRoute, Signal):
             if cell._idle is not None and cell.system is self.system:
                 self.target = cell
                 if cell.worker.run_now(cell, self):
-                    if not self.outcomes:
+                    if self.waiting:
                         self.enlist()
                     return
         self.send(to)
+
+    def notify(self, done: Answered) -> bool:
+        """Have `done` called at its end. If it is too late, `outcome` is set or about to be."""
+        try:
+            self.waiting[0] = done
+        except IndexError:
+            return False
+        return True
 
     def enlist(self) -> None:
         """Make idleness and shutdown reckon with an ask that no actor owns."""
@@ -102,9 +109,9 @@ class Ask(ReplyRoute, Signal):
     @property
     def serial(self) -> int:  # type: ignore[override]
         """Drawn on first use: few asks need one, and all workers share the counter."""
-        if self._serial is None:
-            with self.system.actors.lock:
-                self._serial = self._serial or next(self.system.serials)
+        with self.system.actors.lock:
+            if not hasattr(self, "_serial"):
+                self._serial = next(self.system.serials)
         return self._serial
 
     def describe(self) -> str:
@@ -112,42 +119,47 @@ class Ask(ReplyRoute, Signal):
 
     @property
     def ended(self) -> bool:
-        return bool(self.outcomes)
+        return not self.waiting
 
     def deliver(self, msg: Any, error: Exception | None = None) -> Any:
-        outcomes = self.outcomes
-        outcomes.append(mine := (msg, error))
-        if outcomes[0] is not mine:
-            outcomes.pop()
-            if error is None:
-                self.system.reports.dead_letter(Address(self), msg, DeadLetterReason.LATE_REPLY)
-            return False
-        if self._ties:
-            self._untie()
-        done = self.done
-        if done is not None:
-            self.done = None
-            if error is not _GIVEN_UP:
+        try:
+            done = self.waiting.pop()
+        except IndexError:
+            pass
+        else:
+            if self._ties is not None:
+                self._untie()
+            if done is None:
+                self.outcome = msg, error
+            else:
                 done(msg, error)
-        return True
+            return True
+        if error is None:
+            self.system.reports.dead_letter(Address(self), msg, DeadLetterReason.LATE_REPLY)
+        return False
 
     def fail(self, error: Exception) -> bool:
         return bool(self.deliver(None, error))
 
     def cancel(self) -> bool:
         """Give up, so that `done` never runs. Return `False` if it is too late for that."""
-        return not self.outcomes and self.fail(_GIVEN_UP)
+        try:
+            self.waiting.pop()
+        except IndexError:
+            return False
+        self._untie()
+        return True
 
     def when_ended(self, callback: Callable[[], object]) -> None:
         with self.system.actors.lock:
             if self._ties is None:
                 self._ties = []
             self._ties.append(callback)
-        if self.outcomes:
+        if not self.waiting:
             self._untie()
 
     def forgotten(self) -> None:
-        self._worker().defer(Ask._unanswered, self)
+        self._home().defer(Ask._unanswered, self)
 
     def run(self, cell: Cell, /) -> None:
         worker = cell.worker
@@ -159,7 +171,7 @@ class Ask(ReplyRoute, Signal):
         finally:
             if worker.current is self:  # It was not stashed.
                 worker.current = self.message = None
-                if not self.outcomes:
+                if self.waiting:
                     self._take(cell.enliven())
 
     def discard(self, cell: Cell, /) -> None:
@@ -179,8 +191,8 @@ class Ask(ReplyRoute, Signal):
             cell.life.taken.pop(self, None)
         self.message = msg
 
-    def _worker(self) -> CoreWorker:
-        cell = self.target or self.asker
+    def _home(self) -> CoreWorker:
+        cell = self.target if isinstance(self.target, Cell) else self.asker
         return cell.worker if cell else self.system.workers[0]
 
     def _take(self, life: Life) -> None:
@@ -197,7 +209,7 @@ class Ask(ReplyRoute, Signal):
     def _delist(self) -> None:
         del self.system.outside_asks[self]
         if self.system.workers[0].on_quiet is not None:  # Somebody waits for idleness.
-            self._worker().post(nothing, None)
+            self._home().post(nothing, None)
 
     def _untie(self) -> None:
         with self.system.actors.lock:

@@ -20,6 +20,8 @@ class Owned(Handle, Signal):
 
     noun = "a handle"
 
+    result: Any
+
     def own(self, cell: Cell, kind: int, then: Callable[..., Any] | None, pause: bool) -> None:
         """Take the place of `__init__`, which is a slower call. `describe` must work already."""
         life = cell.life
@@ -32,7 +34,6 @@ class Owned(Handle, Signal):
         self.then = then
         self.pause = pause
         self.cancelled = False
-        self.result: Any = None
         life.handles[self] = None
         life.tally[kind] += 1
         if pause:
@@ -77,20 +78,18 @@ class Owned(Handle, Signal):
             self.life.queued[self] = None
 
     def run(self, cell: Cell, /) -> None:
+        """Like `invoke`, this is where user code begins. `release` is shielded by itself."""
         life = self.life
         if life is not None and not self.cancelled and life.stage < ENDING:
-            then, result = self.then, self.result
+            then: Any = self.then
+            result = self.result
             self.release(life)
-            self.resume(cell, then, result)
-
-    def resume(self, cell: Cell, then: Any, result: Any) -> None:
-        """Run the continuation. Like `invoke`, this is where user code begins."""
-        try:
-            returned = then(cell.ctx, result)
-            if returned is not None:
-                check_finished("`then`", returned)
-        except Exception as error:
-            cell.fail(error, "a continuation")
+            try:
+                returned = then(cell.ctx, result)
+                if returned is not None:
+                    check_finished("`then`", returned)
+            except Exception as error:
+                cell.fail(error, "a continuation")
 
     def give_up(self) -> None:
         """Stop whatever it waits for. No continuation will see `result`."""

@@ -38,6 +38,7 @@ class Task(Owned):
         self.job: Job | None = job
         self.own(cell, DAEMON if job.daemon else WORK, then, pause)
         self.running = True
+        self.result = None
         self.undo: Cancel = nothing
         try:
             self.undo = start(job, self.complete)
@@ -92,16 +93,15 @@ class Task(Owned):
             self.result = result
             self.withdraw()
         else:
+            self.then = self._fail_owner if self.then is None else self.then
             lost = result is None
             super().arrive(
                 outcome.Error(RuntimeError("the engine cancelled it")) if lost else result
             )
 
-    def resume(self, cell: Cell, then: Any, result: Any) -> None:
-        if then is None:
-            cell.fail(result.error, self.describe())
-        else:
-            super().resume(cell, then, result)
+    def _fail_owner(self, _: object, result: outcome.Error) -> None:
+        assert isinstance(result.error, Exception)
+        self.cell.fail(result.error, self.describe())
 
     def give_up(self) -> None:
         if isinstance(result := self.result, outcome.Error):

@@ -79,7 +79,7 @@ def when_ending(cell: Cell, moment: Ending, then: Fn) -> Handle:
     check_plain("`then`", then)
     hook = Hook()
     hook.own(cell, PASSIVE, then, False)
-    hook.moment = moment
+    hook.moment, hook.result = moment, None
     life = cell.enliven()
     drained = life.stage == DRAINING or cell.system.draining
     if (moment is Ending.STOP and life.stopping) or (moment is Ending.DRAIN and drained):
@@ -91,7 +91,7 @@ def after_mail(cell: Cell, then: Fn) -> Handle:
     check_plain("`then`", then)
     hook = Hook()
     hook.own(cell, PASSIVE, then, False)
-    hook.moment = None
+    hook.moment = hook.result = None
     cell.signal(hook)
     return hook
 

@@ -4,8 +4,8 @@ Only the owning worker's thread changes a mailbox; other threads go through `Wor
 one of these states, and is in the worker's ready queue at most once:
 
     idle     empty, and `_idle` is the ready queue
-    slot     one item waits in `slot`; `plain` is True for a message and None for a signal
-    queue    items wait in `queue`, and `_open` is the ready queue unless it is closed
+    slot     one item waits: a message in `slot`, with `lone` True, or a signal in `lone`
+    queue    items wait in `queue`; `lone` is None, and `_open` is the ready queue until it closes
     parked   held or closed, with nothing to run
 
 A deque takes over 600 bytes, so one exists only while a second item waits. A `Lane` exists only
@@ -79,13 +79,13 @@ class Lane:
 class Mailbox(Route):
     """The route to a local actor."""
 
-    __slots__ = ("_idle", "_open", "actor", "ctx", "lane", "plain", "queue", "slot", "worker")
+    __slots__ = ("_idle", "_open", "actor", "ctx", "lane", "lone", "queue", "slot", "worker")
 
     actor: Actor[Any]
     ctx: Ctx[Any]
     worker: CoreWorker
     slot: Any
-    plain: bool | None
+    lone: Any
     queue: deque[Any] | None
     lane: Lane | None
 
@@ -168,8 +168,7 @@ class Mailbox(Route):
         ready = self._idle
         if ready is not None:
             self._idle = None
-            self.slot = signal
-            self.plain = None
+            self.lone = signal
             ready.append(self)
         elif signal.urgent:
             self.urge(signal)
@@ -202,7 +201,7 @@ class Mailbox(Route):
     def close(self) -> None:
         """Take no more mail, and let waiting senders find that out."""
         if self._idle is not None:
-            self._idle, self.plain, self.lane = None, False, Lane()
+            self._idle, self.lone, self.lane = None, None, Lane()
             self.lane.closed = self.lane.parked = True
             return
         lane = self.detour()
@@ -243,7 +242,7 @@ class Mailbox(Route):
             if self._idle is not None:
                 self._idle.append(self)
                 self._idle = None
-                self.plain = False
+                self.lone = None
             elif self.queue is None:
                 self._widen()
             self.lane = self.lane or Lane()
@@ -273,7 +272,7 @@ class Mailbox(Route):
             ready.append(self)
         else:
             self.queue = self._open = None
-            self.plain = True
+            self.lone = True
             self._idle = ready
 
     def _widen(self) -> deque[Any]:
@@ -285,12 +284,12 @@ class Mailbox(Route):
             if lane is None or not lane.closed:
                 self._open = self.worker.ready
             if lane is None:
-                item, self.slot = self.slot, None
-                is_message, self.plain = self.plain, False
-                if is_message:
-                    queue.append(item)
+                lone, self.lone = self.lone, None
+                if lone is True:
+                    queue.append(self.slot)
+                    self.slot = None
                 else:
-                    self.signal(item)
+                    self.signal(lone)
         return queue
 
     def _wake(self, lane: Lane) -> None:
@@ -315,3 +314,6 @@ class Mailbox(Route):
     def _delist(self, key: object) -> None:
         if self.lane is not None and self.lane.waiters:
             self.lane.waiters.pop(key, None)
+
+
+Mailbox._worker = vars(Mailbox)["worker"]  # The same slot, by the name that every route has.

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
-from operator import length_hint
+from collections.abc import Callable, Iterator
 from threading import get_ident
 from typing import Any, Protocol, TypeVar
 
@@ -130,41 +128,35 @@ class CoreWorker:
             return False
         ready = self.ready
         self.thread = get_ident()
-        # What `plain` must be for the two short ways below. While tracing, it never is.
-        message: object = True if self.tracer is None else ...
-        signal: object = None if self.tracer is None else ...
-        steps: Iterable[int] = iter(range(budget))
+        tracer = self.tracer  # With one, neither of the two short ways below is taken.
+        message: object = True if tracer is None else ...
         box = ctx = msg = None
+        left = budget
         try:
-            for _ in steps if ready else ():
-                box = ready.popleft()
-                ctx = box.ctx
-                if box.plain is message:
-                    # Idle before the handler runs: a send to itself then queues it again.
-                    msg = box.slot
-                    box.slot = None
-                    box._idle = ctx._turn = ready
-                    try:
-                        box.actor.handle(ctx, msg)
-                    except Exception as error:
-                        box.fail(error, "handle", msg)
-                elif box.plain is signal:
-                    msg = box.slot
-                    box.slot = None
-                    box.plain = True
-                    box._idle = ctx._turn = ready
-                    msg.run(box)
-                else:
-                    left = length_hint(steps)
-                    more = self._turn(box, turn or left + 1) - 1
-                    if more >= left:
-                        steps, ctx._turn = (), False
+            while left > 0 and ready:
+                for left in range(left - 1, -1, -1):  # noqa: B020  Faster than counting by hand.
+                    box = ready.popleft()
+                    ctx = box.ctx
+                    if box.lone is message:
+                        # Idle before the handler runs: a send to itself then queues it again.
+                        msg = box.slot
+                        box.slot = None
+                        box._idle = ctx._turn = ready
+                        try:
+                            box.actor.handle(ctx, msg)
+                        except Exception as error:
+                            box.fail(error, "handle", msg)
+                    elif (msg := box.lone) is not None and tracer is None:
+                        box.lone = True
+                        box._idle = ctx._turn = ready
+                        msg.run(box)
+                    else:
+                        left -= self._turn(box, turn or left + 1) - 1
+                        ctx._turn = False
                         break
-                    if more > 0:  # Use up that many steps.
-                        next(islice(steps, more, more), None)
-                ctx._turn = False
-                if not ready:
-                    break
+                    ctx._turn = False
+                    if not ready:
+                        break
         except BaseException as error:
             if ctx is not None:
                 ctx._turn = False
@@ -172,7 +164,7 @@ class CoreWorker:
         # A traceback keeps this frame, which must not keep a forgotten Reply alive.
         box = msg = None
         self.thread = 0
-        self.handled += budget - length_hint(steps)
+        self.handled += budget - left
         if ready:
             return True
         self.busy = False
@@ -210,7 +202,7 @@ class CoreWorker:
         return True
 
     def _turn(self, box: Mailbox, limit: int) -> int:
-        """Give any other turn, and return how many items it ran."""
+        """Give any other turn, and return how many items it ran, or 1 for none."""
         ctx, tracer, queue = box.ctx, self.tracer, box.queue
         ctx._turn = self.ready if tracer is None else True
         run = run_item if tracer is None else tracer.run
@@ -241,7 +233,7 @@ class CoreWorker:
                 else:
                     run(box, False, item)
                 done += 1
-            return done
+            return done or 1
         finally:
             item = actor = None  # type: ignore[assignment]
             box.rest()
