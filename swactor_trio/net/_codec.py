@@ -132,11 +132,12 @@ class Codec:
                 self.quick[shape.cls] = shape.flat["lower"]
                 self._flat_lifts[tag] = shape.flat["lift"]
 
-    def encode(self, msg: Any) -> tuple[bytes, list[Address[Any]]]:
+    def encode(self, msg: Any) -> tuple[bytearray, list[Address[Any]]]:
         """Return the encoded message and the addresses in it, or raise `MessageError`."""
         walk = _Lowering(self._shapes, self._their_fields)
+        data = bytearray()  # `encode` would shrink a large one, which keeps malloc from reusing it
         try:
-            data = msgpack.encode(walk.lower(msg, 0))
+            _encode_into(walk.lower(msg, 0), data)
         except AttributeError as error:
             raise MessageError(f"a field has no value: {error}") from None
         _check_size(len(data))
@@ -144,7 +145,7 @@ class Codec:
             raise MessageError(f"a message holds over {MAX_ADDRESSES:,} addresses")
         return data, walk.addresses
 
-    def decode(self, data: Raw | bytes, addresses: Sequence[Address[Any]] = ()) -> Any:
+    def decode(self, data: Raw | bytes | bytearray, addresses: Sequence[Address[Any]] = ()) -> Any:
         """Return the message, or raise `MessageError`."""
         try:
             return self._lift(msgpack.decode(data), addresses, 0)
@@ -204,6 +205,7 @@ class Codec:
         return shape.build(dict(zip(fields, items, strict=True)))
 
 
+_encode_into = msgpack.Encoder().encode_into
 _split = msgpack.Decoder(list[Raw]).decode
 
 

@@ -105,7 +105,7 @@ class RemoteRoute(Target):
         return self.link.imports.watch(self, callback)
 
     def _post(
-        self, msg: Any, data: bytes, addresses: list[Address[Any]], ask: ReplyRoute | None
+        self, msg: Any, data: bytearray, addresses: list[Address[Any]], ask: ReplyRoute | None
     ) -> None:
         imports, index = self.link.imports, None
         imports.check(addresses)

@@ -4,10 +4,8 @@ Three tasks run it. The reader never waits for an actor, the writer is the strea
 the third sends heartbeats and counts silence. Whatever goes wrong in them costs only this link.
 """
 
-import contextlib
 import logging
 import math
-import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,16 +19,18 @@ from swactor_core.lowlevel import Route, dead_letter
 from .. import TrioRuntime
 from . import _protocol as wire
 from ._codec import Catalog, Codec
-from ._errors import AuthenticationError, ProtocolError, UnreachableError
+from ._errors import UnreachableError
 from ._exports import Exports
 from ._imports import Imports, RemoteRoute
 from ._output import Output, Packed
 from ._service import Factories
-from ._transport import RECEIVE_SIZE, TRANSPORT
+from ._shortcut import RECEIVE_SIZE
+from ._transport import TRANSPORT
 
 logger = logging.getLogger("swactor.net")
 
 _HELPING = 1000
+_LARGEST_READ = 256 << 10
 _BEAT_SIZE = len(wire.pack(wire.Beat()))
 
 Explain = Callable[[], Awaitable[UnreachableError | None]]
@@ -52,42 +52,6 @@ class Host:
         if (now := trio.current_time()) >= self._quiet_until:
             self._quiet_until = now + 1
             logger.warning(*message)
-
-
-async def shake_hands(
-    stream: trio.abc.Stream, secret: bytes, hello: wire.Hello, *, dialler: bool
-) -> tuple[wire.Protocol, wire.Hello]:
-    """Return the protocol and the peer's `Hello`, or raise one of the connection errors."""
-    protocol = wire.Protocol(secret, TRANSPORT.get().nonce(wire.NONCE_SIZE), hello, dialler=dialler)
-
-    async def flush() -> None:
-        if output := protocol.take_output():
-            await stream.send_all(output)
-
-    try:
-        await flush()
-        while data := await stream.receive_some(RECEIVE_SIZE):
-            try:
-                theirs, _ = next(protocol.receive(data), (None, 0))
-            except (AuthenticationError, ProtocolError):
-                with contextlib.suppress(trio.BrokenResourceError):
-                    await flush()  # so that the other side learns the cause too
-                raise
-            await flush()
-            if isinstance(theirs, wire.Hello):
-                return protocol, theirs
-    except (trio.BrokenResourceError, trio.ClosedResourceError) as error:
-        cause = error.__cause__ or error
-        if isinstance(cause, ssl.SSLError) and not isinstance(cause, ssl.SSLEOFError):
-            raise AuthenticationError(f"TLS failed: {cause}") from cause
-        raise UnreachableError(f"{_HUNG_UP} ({cause})") from cause
-    raise UnreachableError(_HUNG_UP)
-
-
-_HUNG_UP = (
-    "the other side hung up during the handshake: "
-    "it may be leaving, or want TLS or a client certificate"
-)
 
 
 class Link:
@@ -113,12 +77,12 @@ class Link:
         """Whether it ended as intended."""
         self.bytes_in = self.messages_in = 0
         self.on_leaving: Callable[[], object] = lambda: None
-        self._stream = stream
         self._protocol = protocol
-        self._shortcut = TRANSPORT.get().shortcut(stream)
+        shortcut = TRANSPORT.get().shortcut(stream)
+        self._stream = shortcut or stream
         self.output = Output(
             self.portal,
-            self._shortcut,
+            shortcut,
             host.max_buffered,
             drained=lambda: self.imports.on_drained(),
             overflowed=lambda: self.lose(f"over {host.max_buffered:,} bytes waited to be sent"),
@@ -158,8 +122,6 @@ class Link:
         finally:
             self.drop()
             unsent = self.output.abandon()
-            if self._shortcut is not None:
-                self._shortcut.close()
             on_end()
             self.imports.lose()
             self.exports.lose()
@@ -236,7 +198,7 @@ class Link:
             self.lose(str(error) or type(error).__name__, error)
 
     async def _read(self) -> None:
-        receive_some = (self._shortcut or self._stream).receive_some
+        receive_some = self._stream.receive_some
         data: bytes | bytearray = b""
         while True:
             while self._dispatch(data):
@@ -244,7 +206,7 @@ class Link:
                 await trio.lowlevel.checkpoint()
             if self._heard_bye:
                 break
-            data = await receive_some(RECEIVE_SIZE)
+            data = await receive_some(min(RECEIVE_SIZE + self._protocol.missing, _LARGEST_READ))
             if not data:
                 self.lose("the peer hung up")
                 return

@@ -5,7 +5,7 @@ import itertools
 import math
 import os
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from functools import partial
 from typing import Any
 
@@ -21,8 +21,10 @@ from .._shelter import open_shelter
 from ._backlog import hand_over_backlog
 from ._codec import Catalog
 from ._errors import UnreachableError
+from ._handshake import HANDSHAKE_TIME, closing_on_error, handshake_deadline, secure, shake_hands
 from ._imports import RemoteRoute
-from ._link import Explain, Host, Link, shake_hands
+from ._link import Explain, Host, Link
+from ._listeners import Listeners
 from ._peer import Dial, LinkStatistics, Peer
 from ._process import IMPORTING, open_child, plan_launch
 from ._protocol import Hello
@@ -31,8 +33,6 @@ from ._shapes import name_of
 from ._transport import TRANSPORT
 
 LINKS = "swactor links"
-HANDSHAKE_TIME = 10.0
-MAX_HANDSHAKES = 256
 _WINDOWS_PER_BUFFER = 32
 
 
@@ -51,8 +51,7 @@ class Node:
         self._link_timeout = link_timeout
         self._serials = itertools.count(1)
         self._known: dict[Peer, None] = {}
-        self._listeners: list[trio.CancelScope] = []
-        self._handshakes: dict[trio.CancelScope, None] = {}
+        self._listeners = Listeners(host, nursery, self._admit)
         self._leaving = False
 
     def export(self, name: str, address: Address[Any]) -> None:
@@ -90,10 +89,8 @@ class Node:
         except OSError as error:
             why = f"cannot listen on {_endpoint(host, port)}: {error.strerror}"
             raise OSError(error.errno, why) from None
-        if ssl_context is not None:
-            listener = trio.SSLListener(listener, ssl_context)
         opened = contextlib.nullcontext(listener)
-        await self._nursery.start(self._serve, opened, _endpoint(ip, port))
+        await self._listeners.start(opened, _endpoint(ip, port), ssl_context)
         return port
 
     async def listen_unix(self, path: str | os.PathLike[str]) -> None:
@@ -101,7 +98,7 @@ class Node:
         self._require_secret()
         path = os.fspath(path)
         try:
-            await self._nursery.start(self._serve, TRANSPORT.get().listen_unix(path), path)
+            await self._listeners.start(TRANSPORT.get().listen_unix(path), path)
         except OSError as error:
             why = f"cannot listen on {path}: {error.strerror or error}"
             raise OSError(error.errno, why) from None
@@ -120,6 +117,7 @@ class Node:
         `ProtocolError`. The server's certificate must name `server_hostname`, or else `host`.
         """
         _check_port(port)
+        name = server_hostname or host
 
         async def open_stream() -> trio.abc.Stream:
             transport = TRANSPORT.get()
@@ -127,13 +125,8 @@ class Node:
             check_exposure(host, ips, ssl_context, dialler=True)
             for ip in ips[:-1]:
                 with contextlib.suppress(OSError), trio.move_on_after(HANDSHAKE_TIME / len(ips)):
-                    return secure(await transport.dial(ip, port))
-            return secure(await transport.dial(ips[-1], port))
-
-        def secure(stream: trio.abc.Stream) -> trio.abc.Stream:
-            if ssl_context is None:
-                return stream
-            return trio.SSLStream(stream, ssl_context, server_hostname=server_hostname or host)
+                    return await secure(await transport.dial(ip, port), ssl_context, name)
+            return await secure(await transport.dial(ips[-1], port), ssl_context, name)
 
         return await self._connect(open_stream, _endpoint(host, port))
 
@@ -149,7 +142,7 @@ class Node:
 
         Whether the stream is private enough is for the caller to judge.
         """
-        with _handshake_deadline(name):
+        with handshake_deadline(name):
             link = await self._open_link(stream, name, dialler)
         return self._adopt(link)
 
@@ -169,7 +162,7 @@ class Node:
         arguments, addresses = catalog.own.encode(args)
         if addresses:
             raise TypeError("setup cannot take an address: send it in a message afterwards")
-        launch = plan_launch(setup, arguments, catalog.shapes, self._host.max_buffered)
+        launch = plan_launch(setup, bytes(arguments), catalog.shapes, self._host.max_buffered)
         async with open_child(launch) as child:
             name = f"worker process {child.process.pid}"
             try:
@@ -205,7 +198,7 @@ class Node:
         self, open_stream: Callable[[], Awaitable[trio.abc.Stream]], name: str
     ) -> Peer:
         async def dial() -> Link:
-            with _handshake_deadline(name):
+            with handshake_deadline(name):
                 try:
                     stream = await open_stream()
                 except OSError as error:
@@ -215,42 +208,9 @@ class Node:
         self._require_secret()
         return self._adopt(await dial(), dial)
 
-    @enable_ki_protection
-    async def _serve(
-        self,
-        opened: contextlib.AbstractAsyncContextManager[trio.abc.Listener[Any]],
-        name: str,
-        task_status: trio.TaskStatus[Any],
-    ) -> None:
-        with trio.CancelScope() as scope:
-            self._listeners.append(scope)
-            async with opened as listener:
-                await trio.serve_listeners(
-                    partial(self._accept, name),
-                    [listener],
-                    handler_nursery=self._nursery,
-                    task_status=task_status,
-                )
-
-    @enable_ki_protection
-    async def _accept(self, where: str, stream: trio.abc.Stream) -> None:
-        """Run an incoming connection to its end, since Trio closes the stream when we return."""
-        if len(self._handshakes) >= MAX_HANDSHAKES:  # the oldest goes, so idlers lock nobody out
-            oldest = next(iter(self._handshakes))
-            del self._handshakes[oldest]
-            oldest.cancel()
-        scope, peer = trio.CancelScope(), None
-        self._handshakes[scope] = None
-        try:
-            with scope:
-                name = f"peer {next(self._serials)} of {where}"
-                peer = await self.attach(stream, dialler=False, name=name)
-        except Exception as error:
-            self._host.complain("refused a connection to %s: %s", where, error)
-        finally:
-            self._handshakes.pop(scope, None)
-        if peer is not None:
-            await peer.state.wait_value("closed")
+    async def _admit(self, stream: trio.abc.Stream, where: str) -> Peer:
+        name = f"peer {next(self._serials)} of {where}"
+        return await self.attach(stream, dialler=False, name=name)
 
     async def _open_link(
         self, stream: trio.abc.Stream, name: str, dialler: bool, kin: bytes | None = None
@@ -267,15 +227,12 @@ class Node:
             host.max_buffered // _WINDOWS_PER_BUFFER,
             None if patient else float(self._link_timeout),
         )
-        try:
+        async with closing_on_error(stream):
             secret = kin or self._require_secret()
             protocol, theirs = await shake_hands(stream, secret, hello, dialler=dialler)
             if kin is None:
                 self._require_secret()  # the node may have begun to leave meanwhile
             return Link(host, name, next(self._serials), stream, protocol, hello, theirs)
-        except BaseException:
-            await trio.aclose_forcefully(stream)
-            raise
 
     def _adopt(self, link: Link, dial: Dial | None = None, explain: Explain | None = None) -> Peer:
         peer = Peer(link, dial, explain)
@@ -291,8 +248,7 @@ class Node:
 
     async def _for_all_peers(self, step: Callable[[Peer], Awaitable[None]]) -> None:
         self._leaving = True
-        for scope in (*self._listeners, *self._handshakes):
-            scope.cancel()
+        self._listeners.close()
         async with trio.open_nursery() as nursery:
             for peer in self._known:
                 nursery.start_soon(step, peer)
@@ -337,14 +293,6 @@ async def open_node(
             yield node
             await node._for_all_peers(Peer._leave)
         await node._for_all_peers(Peer.aclose)
-
-
-@contextlib.contextmanager
-def _handshake_deadline(name: str) -> Iterator[None]:
-    with trio.move_on_after(HANDSHAKE_TIME) as scope:
-        yield
-    if scope.cancelled_caught:
-        raise UnreachableError(f"{name} did not shake hands within {HANDSHAKE_TIME:g} seconds")
 
 
 def _check_port(port: int) -> None:

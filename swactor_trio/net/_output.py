@@ -16,8 +16,8 @@ from msgspec import Raw, msgpack
 from swactor_core.lowlevel import Route
 
 from .._portal import Portal
-from ._protocol import Batch, Frame, pack
-from ._transport import Shortcut
+from ._protocol import Batch, Frame, pack, pack_parts
+from ._shortcut import Bytes, Shortcut
 
 MAX_RUN = 256
 _CHUNK = 256 << 10
@@ -66,7 +66,7 @@ class Output:
         self._limit = limit
         self._drained = drained
         self._on_overflow = overflowed
-        self._frames: deque[tuple[bytes | bytearray | memoryview, Unsent | None]] = deque()
+        self._frames: deque[tuple[Bytes, Unsent | None]] = deque()
         self._writer = trio.lowlevel.ParkingLot()
         self._woken = False
         self._writing = False
@@ -85,12 +85,14 @@ class Output:
 
     def push(self, frame: Frame, unsent: Unsent | None = None) -> None:
         """Queue a frame behind all that was sent before, unless the queue is closed."""
-        data = pack(frame)
+        head, data = pack_parts(frame)
         with self.lock:
             if self.open:
                 self._seal()
                 if unsent is not None:
-                    self._charge(unsent[0], 1, len(data))
+                    self._charge(unsent[0], 1, len(head) + len(data))
+                if head:
+                    self._append(head, None)
                 self._append(data, unsent)
                 self._hurry()
 
@@ -135,7 +137,10 @@ class Output:
             if finished:
                 return
             if self._writing:
-                await (stream.send_all(chunk) if shortcut is None else shortcut.wait_writable())
+                if shortcut is None:
+                    await stream.send_all(chunk)
+                else:
+                    await shortcut.wait_send_all_might_not_block()
                 self._writing = False
             elif busy:
                 await trio.lowlevel.checkpoint()
@@ -158,14 +163,14 @@ class Output:
         if self._frames or self.current is not None:
             self._wake()
 
-    def _next_chunk(self) -> bytes:
+    def _next_chunk(self) -> Bytes:
         parts, room = [], _CHUNK
         for data, _ in () if self.overflowed else self._frames:
             parts.append(data if len(data) <= room else memoryview(data)[:room])
             room -= len(data)
             if room <= 0:
                 break
-        return b"".join(parts)
+        return parts[0] if len(parts) == 1 else b"".join(parts)
 
     def _drop(self, size: int) -> None:
         """Count bytes from the front as written. A frame stays unsent until its last one is."""
@@ -190,7 +195,7 @@ class Output:
             route.used_messages += messages
             route.used_bytes += size
 
-    def _append(self, data: bytearray, unsent: Unsent | None) -> None:
+    def _append(self, data: Bytes, unsent: Unsent | None) -> None:
         self._frames.append((data, unsent))
         self.buffered += len(data)
         if self.buffered > self._limit and self.open:

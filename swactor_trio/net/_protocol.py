@@ -31,6 +31,7 @@ REPLY: Final = 2
 """What an address in a message is: the sender's, the receiver's, or a reply for the sender."""
 
 _LENGTH = struct.Struct("!I")
+_LARGE = 64 << 10
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 _Positive = Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)]
 Reference = tuple[Literal[0, 1, 2], _Count]
@@ -160,6 +161,15 @@ def pack(frame: Frame) -> bytearray:
     return data
 
 
+def pack_parts(frame: Frame) -> tuple[bytes, bytearray | memoryview]:
+    """Return what `pack` does in two parts, so that a large message is not copied."""
+    message = getattr(frame, "message", b"")
+    if len(message) < _LARGE:
+        return b"", pack(frame)
+    head = pack(msgspec.structs.replace(frame, message=Raw()))[_LENGTH.size :]  # it comes last
+    return _LENGTH.pack(len(head) + len(message)) + head, memoryview(message)
+
+
 def unpack(data: bytes | bytearray | memoryview) -> Frame:
     """Return the frame that `pack` made these bytes from, or raise `ProtocolError`."""
     try:
@@ -173,6 +183,8 @@ class Protocol:
     """One side of one connection. Write `take_output()` first, and again after each `receive`."""
 
     def __init__(self, secret: bytes, nonce: bytes, hello: Hello, *, dialler: bool) -> None:
+        self.missing = 0
+        """How many bytes the frame that is arriving still lacks, if that is known."""
         self._secret = secret
         self._hello = hello
         self._dialler = dialler
@@ -205,7 +217,8 @@ class Protocol:
                 size = _LENGTH.size + _LENGTH.unpack_from(self._buffer)[0]
                 if size > MAX_FRAME:
                     raise ProtocolError(f"the peer sent a frame of over {MAX_FRAME >> 20} MiB")
-                if size > len(self._buffer):
+                self.missing = max(0, size - len(self._buffer))
+                if self.missing:
                     return
                 frame = unpack(self._take(size))
                 if (type(frame) is Hello) is self._greeted:

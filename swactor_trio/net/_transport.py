@@ -10,78 +10,11 @@ import secrets
 import socket
 import stat
 from collections.abc import AsyncIterator
-from time import perf_counter
 from typing import Any
 
 import trio
 
-RECEIVE_SIZE = 64 << 10
-_BRIEF = 200e-6
-_WRITE_GAP = 1e-3
-_give_way = getattr(os, "sched_yield", lambda: None)  # Windows has none
-
-
-class Shortcut:
-    """Uses a plain socket without waiting for Trio's scheduler, where that saves time."""
-
-    def __init__(self, stream: trio.SocketStream) -> None:
-        self._stream = stream
-        self._socket = socket.fromfd(
-            stream.socket.fileno(), stream.socket.family, socket.SOCK_STREAM
-        )
-        self._socket.setblocking(False)
-        self._next_write = self._next_poll = 0.0
-        self._lively = False
-        self._error: OSError | None = None
-
-    def write_is_due(self) -> bool:
-        """Say yes after a pause or a read, so that lone frames go at once and bursts in batches."""
-        return perf_counter() > self._next_write
-
-    def write(self, data: bytes | memoryview) -> int:
-        """Write what fits, from any thread. An error is left for `wait_writable` to raise."""
-        try:
-            return self._socket.send(data)
-        except BlockingIOError:
-            return 0
-        except OSError as error:
-            self._error = error
-            return 0
-        finally:
-            self._next_write = perf_counter() + _WRITE_GAP
-
-    async def wait_writable(self) -> None:
-        if self._error is not None:
-            raise self._error
-        await trio.lowlevel.wait_writable(self._stream.socket)
-
-    async def receive_some(self, size: int) -> bytes:
-        """Receive. While data keeps coming briefly after the last, poll for it: sleep is slow.
-
-        A poll in vain, as on a busy machine, is followed by a rest twenty times as long.
-        """
-        start = perf_counter()
-        polling = self._lively and start > self._next_poll
-        while True:
-            if polling:
-                _give_way()  # the peer may be waiting for this very core
-                await trio.lowlevel.checkpoint()
-            else:
-                await trio.lowlevel.wait_readable(self._stream.socket)
-            waited = perf_counter() - start
-            self._lively = waited < _BRIEF
-            if polling and not self._lively:
-                polling = False
-                self._next_poll = start + min(waited * 20, 0.1)
-            try:
-                data = self._socket.recv(size)
-            except BlockingIOError:
-                continue
-            self._next_write = 0.0
-            return data
-
-    def close(self) -> None:
-        self._socket.close()
+from ._shortcut import Shortcut
 
 
 class Transport:

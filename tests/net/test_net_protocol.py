@@ -3,11 +3,12 @@ import hmac
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from msgspec import Raw
+from msgspec import Raw, msgpack
 
 from swactor_trio.net import AuthenticationError, ProtocolError
 from swactor_trio.net._protocol import (
     MAX_FRAME,
+    Answer,
     Batch,
     Beat,
     Credit,
@@ -16,6 +17,7 @@ from swactor_trio.net._protocol import (
     Post,
     Protocol,
     pack,
+    pack_parts,
 )
 
 SECRET = b"s" * 16
@@ -45,6 +47,13 @@ def feed(protocol, data):
 FROM_DIALLER = DIALLER_GREETING + proof(b"dialler") + pack(HELLO)
 FROM_LISTENER = LISTENER_GREETING + proof(b"listener") + pack(HELLO)
 TRAFFIC = b"".join(map(pack, FRAMES))
+
+
+@pytest.mark.parametrize("size", [0, 65_532, 65_533, 1 << 20])
+def test_a_frame_in_parts_has_the_same_bytes(size):
+    message = Raw(msgpack.encode(bytes(size)))
+    for frame in (Post(2, 0, [(2, 7)], message), Answer(3, [], message), *FRAMES):
+        assert b"".join(pack_parts(frame)) == pack(frame)
 
 
 @pytest.mark.parametrize("dialler", [True, False])

@@ -1,6 +1,7 @@
 """Listening and dialling, on real sockets."""
 
 import errno
+import os
 import socket
 import ssl
 import tempfile
@@ -10,7 +11,13 @@ import trio
 import trustme
 from net_support import Do, Note, a_node, dead_letters, serve
 
-from swactor_trio.net import AuthenticationError, ProtocolError, UnreachableError, _node
+from swactor_trio.net import (
+    AuthenticationError,
+    ProtocolError,
+    UnreachableError,
+    _handshake,
+    _listeners,
+)
 from swactor_trio.net._transport import TRANSPORT, Transport
 
 HOST = "127.0.0.1"
@@ -86,6 +93,20 @@ async def test_tls_can_demand_a_client_certificate():
         with pytest.raises(ConnectionError, match="certificate"):
             await client.connect(HOST, port, ssl_context=client_context())
         assert await echoes(client, await client.connect(HOST, port, ssl_context=certified))
+
+
+async def test_tls_links_leave_no_descriptor_open_however_they_end():
+    before = set(os.listdir("/dev/fd"))
+    async with a_node() as server, a_node() as client:
+        serve(server)
+        port = await server.listen(ssl_context=server_context())
+        assert await echoes(client, await client.connect(HOST, port, ssl_context=client_context()))
+        kept = []  # Their tracebacks keep the streams from being collected.
+        for name, error in (("a.test", AuthenticationError), (".", ValueError)):
+            with pytest.raises(error) as raised:
+                await client.connect(HOST, port, ssl_context=client_context(), server_hostname=name)
+            kept.append(raised)
+    assert set(os.listdir("/dev/fd")) <= before
 
 
 async def test_a_mistake_in_tls_names_its_cause():
@@ -181,7 +202,7 @@ async def test_each_side_learns_of_a_wrong_version(nursery):
 
 
 async def test_idle_connections_are_limited_in_number_and_time(monkeypatch, mock_clock):
-    monkeypatch.setattr(_node, "MAX_HANDSHAKES", 2)
+    monkeypatch.setattr(_listeners, "MAX_HANDSHAKES", 2)
     async with a_node() as server, a_node() as client:
         serve(server)
         port = await server.listen()
@@ -192,7 +213,7 @@ async def test_idle_connections_are_limited_in_number_and_time(monkeypatch, mock
             await trio.testing.wait_all_tasks_blocked(0.01)
             assert await echoes(client, await client.connect(HOST, port))
             assert await first.receive_some() == b""
-            mock_clock.jump(_node.HANDSHAKE_TIME)
+            mock_clock.jump(_handshake.HANDSHAKE_TIME)
             assert await second.receive_some() == b""
 
 
