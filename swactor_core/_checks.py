@@ -4,7 +4,7 @@ import inspect
 import math
 from collections.abc import Callable
 from functools import partial
-from types import AsyncGeneratorType, CoroutineType, GeneratorType
+from types import AsyncGeneratorType, CoroutineType, GeneratorType, MethodType
 from typing import Any
 
 _SUSPENDS = inspect.CO_COROUTINE | inspect.CO_GENERATOR | inspect.CO_ASYNC_GENERATOR
@@ -43,6 +43,8 @@ def check_plain(what: str, fn: Callable[..., object]) -> None:
     """Require a callable that runs to its end when it is called."""
     while isinstance(fn, partial):
         fn = fn.func
+    if type(fn) is MethodType:  # Which is slow to say that it lacks an attribute.
+        fn = fn.__func__
     if not callable(fn):
         raise TypeError(
             f"{what} must be a function, not {fn!r}: pass it without calling it, or use a lambda"

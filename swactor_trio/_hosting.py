@@ -75,11 +75,12 @@ class _Host:
         await self._closed.wait()
 
     def _busy(self) -> str:
-        busy = [info for info in self.runtime.actors() if info.waiting_for or info.queued]
+        left = self.runtime.actors()
+        busy = [info for info in left if info.waiting_for or info.queued]
         lines = [f"  {info}" for info in busy[:_MOST_NAMED]]
         if len(busy) > _MOST_NAMED:
             lines.append(f"  and {len(busy) - _MOST_NAMED} more actors")
-        return "\n".join(lines) or "  a handler that is still running"
+        return "\n".join(lines) or f"  a running handler, or the end of {len(left)} actors"
 
 
 @asynccontextmanager

@@ -15,6 +15,7 @@ from swactor_core.lowlevel import Cancel, Done, Job
 from ._portal import Portal
 
 T = TypeVar("T")
+Work = Callable[[Job], Awaitable[Any]]
 
 _THREADS = 40
 
@@ -38,6 +39,34 @@ async def join(wait: Callable[[], Awaitable[object]], inbox: "SimpleQueue[T | No
         nursery.cancel_scope.cancel()
 
 
+class _Running:
+    """A job's task. It is one object, since there may be very many for the collector to visit."""
+
+    __slots__ = ("done", "job", "portal", "scope")
+
+    def __init__(self, portal: Portal, job: Job, done: Done) -> None:
+        self.portal, self.job, self.done = portal, job, done
+        self.scope = trio.CancelScope()
+
+    def __call__(self) -> None:
+        """Cancel it."""
+        self.portal.call(self.scope.cancel)
+
+    @enable_ki_protection
+    async def run(self, work: Work) -> None:
+        result: outcome.Maybe[Any] | None = None
+        try:
+            with self.scope:
+                result = outcome.Value(await work(self.job))
+        except trio.Cancelled:
+            raise
+        except BaseException as error:
+            result = outcome.Error(error)
+        finally:
+            self.done(result)
+            del result  # Or an error and this frame would keep each other, and the arguments.
+
+
 class Jobs:
     """Runs jobs in a nursery, each under a fresh copy of the context that this was made in."""
 
@@ -45,17 +74,19 @@ class Jobs:
         self._nursery = nursery
         self._portal = portal
         self.context = contextvars.copy_context()
+        self.context.run(awaited_by.set, None)
+        self._awaited = self.context.copy()
+        self._awaited.run(awaited_by.set, self)
         # Our own, because using up Trio's would stall name lookups and subprocesses too.
         self._limiter = trio.CapacityLimiter(_THREADS)
         self._pinned: dict[Hashable, SimpleQueue[Any]] = {}
 
     def spawn(self, job: Job, done: Done) -> Cancel:
-        return self._start(job, job.run_async, done)
+        return self._start(_Running(self._portal, job, done), Job.run_async)
 
     def spawn_blocking(self, job: Job, done: Done) -> Cancel:
         if job.pin is None:
-            run = partial(trio.to_thread.run_sync, job.run, limiter=self._limiter)
-            return self._start(job, run, done)
+            return self._start(_Running(self._portal, job, done), self._on_thread)
         fresh: SimpleQueue[Any] = SimpleQueue()
         inbox = self._pinned.setdefault(job.pin, fresh)
         if job.last:
@@ -68,35 +99,22 @@ class Jobs:
 
     def start_soon(self, fn: Callable[..., Awaitable[None]], *args: Any, name: str) -> None:
         """Start a task that sees none of the caller's context variables."""
-        self.context.run(partial(self._nursery.start_soon, fn, *args, name=name))
+        self.context.run(self._nursery.start_soon, fn, *args, name=name)
 
-    def _start(self, job: Job, run: Callable[[], Awaitable[Any]], done: Done) -> Cancel:
-        scope = trio.CancelScope()
-        self._portal.call(self._launch, job, run, scope, done)
-        return partial(self._portal.call, scope.cancel)
+    def _start(self, running: _Running, work: Work) -> Cancel:
+        self._portal.call(self._launch, running, work)
+        return running
 
-    def _launch(self, job: Job, run: Any, scope: trio.CancelScope, done: Done) -> None:
+    def _launch(self, running: _Running, work: Work) -> None:
+        context = self.context if running.job.daemon else self._awaited
+        start_soon: Any = self._nursery.start_soon
         try:
-            self.start_soon(self._run, job.daemon, run, scope, done, name=job.name)
+            context.run(start_soon, running.run, work, name=running.job.name)
         except RuntimeError:  # The nursery has closed.
-            done(None)
+            running.done(None)
 
-    @enable_ki_protection
-    async def _run(
-        self, daemon: bool, run: Callable[[], Awaitable[Any]], scope: trio.CancelScope, done: Done
-    ) -> None:
-        awaited_by.set(None if daemon else self)
-        result: outcome.Maybe[Any] | None = None
-        try:
-            with scope:
-                result = outcome.Value(await run())
-        except trio.Cancelled:
-            raise
-        except BaseException as error:
-            result = outcome.Error(error)
-        finally:
-            done(result)
-            del result  # Or an error and this frame would keep each other, and the arguments.
+    async def _on_thread(self, job: Job) -> Any:
+        return await trio.to_thread.run_sync(job.run, limiter=self._limiter)
 
     @enable_ki_protection
     async def _serve_pinned(self, inbox: "SimpleQueue[Any]") -> None:

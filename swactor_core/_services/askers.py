@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Iterable
 from functools import partial
 from threading import get_ident
+from types import MethodType
 from typing import Any
 
 import outcome
@@ -48,8 +49,9 @@ class Gather:
         """Send every request, or raise with all of them given up."""
         try:
             check_timeout(self._system, timeout)
+            answered = self._answered
             for target in self._outcomes:
-                done = partial(self._answered, target)
+                done = MethodType(answered, target)  # A `partial` is three objects.
                 self._asks[target] = ask = Ask().open(self._system, self._asker, done, make, args)
                 ask.send(target)
         except BaseException:

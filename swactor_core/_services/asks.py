@@ -234,9 +234,13 @@ def request(cell: Cell, msg: Any, ask: ReplyRoute) -> None:
         if cell.worker.thread == get_ident():
             cell.signal(ask)
         else:
-            cell.worker.post(cell.signal, ask)
+            cell.worker.post(_arrive, ask)
     else:
         cell.deliver(msg)
+
+
+def _arrive(ask: Any) -> None:
+    ask.target.signal(ask)
 
 
 def fail_reply(system: System, reply: Reply[Any], error: Exception) -> None:

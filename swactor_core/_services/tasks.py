@@ -83,28 +83,27 @@ class Task(Owned):
         self.running = False
         self.undo = nothing
         job, self.job = self.job, None
-        if job is not None and isinstance(result, outcome.Error):
+        error = result.error if type(result) is outcome.Error else None
+        if job is not None and error is not None:
             # Its traceback reaches the job, and only the thread that made that can free it.
             job.fn, job.args = nothing, ()
-        if isinstance(result, outcome.Error) and not isinstance(result.error, Exception):
-            self.cell.worker.on_fatal(result.error)
+        if error is not None and not isinstance(error, Exception):
+            self.cell.worker.on_fatal(error)
             self.withdraw()
-        elif self.cancelled or (self.then is None and isinstance(result, outcome.Value)):
+        elif self.cancelled or (self.then is None and type(result) is outcome.Value):
             self.result = result
             self.withdraw()
         else:
-            self.then = self._fail_owner if self.then is None else self.then
-            lost = result is None
-            super().arrive(
-                outcome.Error(RuntimeError("the engine cancelled it")) if lost else result
-            )
+            if self.then is None:
+                self.then = self._fail_owner
+            super().arrive(result or outcome.Error(RuntimeError("the engine cancelled it")))
 
     def _fail_owner(self, _: object, result: outcome.Error) -> None:
         assert isinstance(result.error, Exception)
         self.cell.fail(result.error, self.describe())
 
     def give_up(self) -> None:
-        if isinstance(result := self.result, outcome.Error):
+        if type(result := self.result) is outcome.Error:
             logger.error(
                 "%s of %s failed, and was cancelled before its actor heard",
                 *(self.describe(), self.cell.describe()),
