@@ -3,7 +3,6 @@
 import argparse
 import shutil
 import sys
-from dataclasses import replace
 from pathlib import Path
 from time import monotonic
 
@@ -12,14 +11,8 @@ from .report import machine, tables
 from .rows import RIVALS, SUITES, Row
 from .runner import Runner, installed
 
-REPEATS = "3; 5 where a target is judged; 1 for the long runs at ten times the size"
-
-
-def _plan(suite: str, row: Row) -> list[tuple[Row, int]]:
-    """Spend the repeats where they count, so that the whole run takes minutes."""
-    if suite == "scale":
-        return [(row, 1), *((replace(row, ours=run), 3) for run in row.others.values())]
-    return [(row, 3), (row.judged(), 5 if suite == "targets" else 3)]
+ROUNDS, JUDGED_ROUNDS = 3, 15
+REPEATS = f"{ROUNDS}, and {JUDGED_ROUNDS} where a target is judged"
 
 
 def _positive(text: str) -> int:
@@ -90,8 +83,9 @@ def main(argv: list[str] | None = None) -> int:
     for name, rows in chosen.items():
         for row in rows:
             start = monotonic()
-            for part, repeats in _plan(name, row):
-                runner.measure(part, options.repeats or repeats)
+            runner.measure(row, options.repeats or ROUNDS)
+            if name == "targets":
+                runner.measure(row.judged(), options.repeats or JUDGED_ROUNDS)
             print(f"{name} {row.key}: {monotonic() - start:.1f} s", file=sys.stderr)
         print(f"\n### {SUITES[name].title}\n")
         print(tables(runner, name, rows), flush=True)

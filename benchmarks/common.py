@@ -3,6 +3,7 @@
 import gc
 import logging
 import mmap
+import operator
 import ssl
 import subprocess
 import sys
@@ -34,11 +35,18 @@ class Meter:
 
     @contextmanager
     def timed(self) -> Iterator[None]:
-        """Record the block's seconds per operation, and its growth in resident bytes."""
+        """Record per operation its seconds, with and without the collector's, and its bytes."""
+        marks: list[float] = []  # A collection's start, its end, the next one's start, ...
         gc.collect()
+        gc.callbacks.append(mark := lambda *_: marks.append(perf_counter()))
         before, start = _resident(), perf_counter()
-        yield
+        try:
+            yield
+        finally:
+            gc.callbacks.remove(mark)
         self.figures["time"] = (perf_counter() - start) / self.n
+        collecting = sum(map(operator.sub, marks[1::2], marks[::2])) / self.n
+        self.figures["own time"] = self.figures["time"] - collecting
         self.figures["bytes"] = (_resident() - before) / self.n
         if not gc.isenabled():
             raise RuntimeError("the garbage collector was switched off")

@@ -103,10 +103,12 @@ def _against_size(runner: Runner, rows: list[Row]) -> str:
         cells = [row.title]
         for run in (small, row.ours):
             cells += [f"{run.n:,}", _figure(runner, row, run, as_rate=False)]
-        ratio = runner.ratio(row, label)
-        return [*cells, times(ratio and 1 / ratio)]
+        for figure in (row.figure, "own time" if row.figure == "time" else row.figure):
+            ratio = runner.ratio(row.reading(figure), label)
+            cells.append(times(ratio and 1 / ratio))
+        return cells
 
-    head = ["Workload", "Operations", "Each", "Ten times as many", "Each", "Growth"]
+    head = ["Workload", "Operations", "Each", "Ten times as many", "Each", "Growth", "Without GC"]
     return _table(head, map(line, rows))
 
 

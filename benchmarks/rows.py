@@ -156,7 +156,7 @@ TARGETS = [
     _row("ask-100", "`await ask`, 100 tasks", "ask", 100 * K, 100, **_MANY_ASKS).aim(
         "Trio", 1, 1.5
     ),
-    _row("ctx-ask", "`ctx.ask` between actors", "actor_ask", 200 * K, **_ASKS).aim(
+    _row("ctx-ask", "`ctx.ask` between actors", "actor_ask", 120 * K, **_ASKS).aim(
         "uvloop", 1.5, 3
     ),
     _SPAWN.aim("casty", 7).aim("Erlang", None, 2),

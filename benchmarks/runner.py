@@ -85,6 +85,13 @@ class Runner:
         return median(sample[row.figure] for sample in self.samples[run])
 
     def ratio(self, row: Row, label: str) -> float | None:
-        """How many times better ours is than another of the row's runs."""
-        ours, theirs = self.figure(row, row.ours), self.figure(row, row.others[label])
-        return theirs / ours if ours and theirs else None
+        """How many times better ours is than another of the row's runs.
+
+        It is the median of each round's ratio, since a machine's speed drifts between rounds.
+        """
+        if row.ours in self.failures or row.others[label] in self.failures:
+            return None
+        rounds = zip(self.samples[row.ours], self.samples[row.others[label]], strict=False)
+        costs = ((ours[row.figure], theirs[row.figure]) for ours, theirs in rounds)
+        ratios = [theirs / ours for ours, theirs in costs if ours and theirs]
+        return median(ratios) if ratios else None

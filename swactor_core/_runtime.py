@@ -17,11 +17,12 @@ from ._lifecycle.idle import Idleness
 from ._lifecycle.shutdown import Shutdown
 from ._lifecycle.start import spawn
 from ._policies import Policy
+from ._recorder import Recorder
 from ._services import names, tasks
 from ._services.asks import fail_reply
 from ._services.system import System, closed_error
 from ._statistics import ActorInfo, Statistics
-from ._trace import Recorder, Trace
+from ._trace import Trace
 from ._wiring import WiredCell
 
 M = TypeVar("M")

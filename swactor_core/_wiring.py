@@ -7,9 +7,9 @@ from ._address import Address, Reply, Route, route_of
 from ._context import Args, ContextInner, Fn
 from ._lifecycle import drain, end, failure, start
 from ._policies import Policy
+from ._recorder import Recorder
 from ._services import askers, asks, names, stash, tasks, timers, watches
 from ._services.cell import Cell
-from ._trace import Recorder
 
 
 def local(address: Address[Any]) -> Cell:

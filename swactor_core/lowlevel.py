@@ -19,8 +19,8 @@ from ._lifecycle.steps import UrgentStep
 from ._policies import Delegate
 from ._runtime import Runtime
 from ._services import asks, tasks, watches
-from ._services.askers import Gather, Outcomes
 from ._services.cell import Cell
+from ._services.gather import Gather, Outcomes
 from ._services.handles import Owned
 from ._services.reports import replies_in
 from ._services.supervision import RestartBudget
@@ -28,6 +28,7 @@ from ._services.system import closed_error
 from ._services.watches import Ending
 from ._timer_heap import TimerHeap
 from ._wiring import WiredCell, local
+from ._worker.intake import Intake
 from ._worker.worker import CoreWorker, invoke
 
 __all__ = [
@@ -86,7 +87,7 @@ class Ask(asks.Ask):
     __slots__ = ()
 
     def __init__(self, runtime: Runtime, done: asks.Answered) -> None:
-        self.open(runtime._system, None, done, nothing, None)
+        self.open(runtime._system, None, asks.calling(done), nothing, None)
         self.enlist()
 
 
@@ -111,7 +112,7 @@ def ask(
 
     The returned function gives up, and says whether it was in time to keep `done` from running.
     """
-    pending = asks.Ask().open(runtime._system, None, done, make, args)
+    pending = asks.Ask().open(runtime._system, None, asks.calling(done), make, args)
     pending.send(to)
     return pending.cancel
 
@@ -249,7 +250,7 @@ def _methods(*classes: type) -> list[Callable[..., Any]]:
 
 
 SHIELDED: tuple[Callable[..., Any], ...] = (
-    *_methods(Runtime, Ctx, Reply, CoreWorker, asks.Ask),
+    *_methods(Runtime, Ctx, Reply, Intake, CoreWorker, asks.Ask),
     *(Owned.cancel, Owned.release, WiredCell.fail),
     *(Cell.deliver, Cell.when_room, Cell.when_stopped, Cell.when_caught_up, tasks.deliver),
     *(ask, ask_all, dead_letter, when_idle, abort, when_ending, when_room_for),

@@ -4,8 +4,9 @@ from ._channel import Receiver
 from ._clock import TrioClock
 from ._engine import TrioEngine
 from ._hosting import host_runtime, open_runtime
+from ._outbox import Outbox
+from ._pump import pump
 from ._runtime import TrioRuntime, current_runtime
-from ._streams import Outbox, pump
 
 __all__ = [
     "Outbox",

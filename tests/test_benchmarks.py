@@ -46,7 +46,9 @@ def test_a_run_that_crashes_is_shown_as_failed_with_its_error():
 
 def test_medians_are_judged_against_target_and_goal_and_a_loss_is_drawn():
     row = TARGETS[0].judged()
-    costs = zip(row.runs(), ([1e-7, 9e-6, 2e-7], [2e-6], [1e-7]), strict=True)
+    costs = zip(
+        row.runs(), ([1e-7, 9e-6, 2e-7], [1e-6, 2e-6, 4e-6], [1e-7, 9e-8, 1e-7]), strict=True
+    )
     runner = Runner(samples={run: [{"time": cost} for cost in each] for run, each in costs})
 
     printed = tables(runner, "targets", [row]).replace(TIMES, "x")
@@ -54,6 +56,15 @@ def test_medians_are_judged_against_target_and_goal_and_a_loss_is_drawn():
     assert "| 5.00 M/s | Erlang | 10.0 M/s | 0.500x | 1x | 2x | **no** |" in printed
     drawn = ElementTree.fromstring(chart(runner, {"<Targets>": [row]}))
     assert [bar.get("fill") for bar in drawn.findall("{*}rect")] == ["white", AHEAD, BEHIND]
+
+
+def test_growth_is_shown_with_and_without_the_garbage_collector():
+    row = SUITES["scale"].rows[0]
+    costs = zip(row.runs(), ((6e-7, 3e-7), (2e-7, 2e-7)), strict=True)
+    runner = Runner(
+        samples={run: [{"time": whole, "own time": own}] for run, (whole, own) in costs}
+    )
+    assert "| 600 ns | 3.00x | 1.50x |" in tables(runner, "scale", [row]).replace(TIMES, "x")
 
 
 def test_the_command_prints_what_was_chosen_and_names_what_it_skips(capsys, tmp_path):

@@ -50,7 +50,7 @@ class Shutdown:
         self._lock = system.actors.lock
         self._idleness = idleness
         self._roots: list[Cell] = []  # Yet to be stopped, oldest first.
-        self._current: Cell | None = None
+        self._ending: list[Cell] = []  # The one being stopped, the child that it waits for, ...
         self._killing = False
         self._running = len(system.workers)
 
@@ -98,8 +98,8 @@ class Shutdown:
 
     def _step(self) -> None:
         system = self._system
-        if self._current is not None and not _is_dead(self._current):
-            self._current.worker.post(_fail_asks, self._current)
+        if (stuck := self._stuck()) is not None:
+            stuck.worker.post(_fail_asks, stuck)
         else:
             with self._lock:
                 system.closed = not len(system.actors)
@@ -113,13 +113,22 @@ class Shutdown:
             worker.retire(self._retired)
             worker.post(nothing, None)
 
+    def _stuck(self) -> Cell | None:
+        """The actor whose end all the others wait for. The way there is kept: it may be long."""
+        ending = self._ending
+        while ending and _is_dead(ending[-1]):
+            ending.pop()
+        while ending and (life := ending[-1].life) and (child := life.ending_child):
+            ending.append(child)
+        return ending[-1] if ending else None
+
     def _stop_next(self) -> None:
         """Stop the newest actor, along with any before it whose end nobody can notice."""
         observed = self._system.reports.observers
         while self._roots:
-            self._current = cell = self._roots.pop()
-            if _is_dead(cell):
+            if _is_dead(cell := self._roots.pop()):
                 continue
+            self._ending = [cell]
             cell.worker.post(stop, cell)
             if observed or cell.has("on_drain") or cell.has("on_stop") or _is_involved(cell.life):
                 return
@@ -144,12 +153,6 @@ def _is_involved(life: Life | None) -> bool:
 
 
 def _fail_asks(cell: Cell) -> None:
-    """Fail the asks of the actor that this one's end is waiting for."""
-    while (child := cell.enliven().ending_child) is not None:
-        if child.worker is not cell.worker:
-            child.worker.post(_fail_asks, child)
-            return
-        cell = child
     for handle in list(cell.enliven().handles):
         if isinstance(handle, Asking):
             why = f"the runtime is shutting down, and nothing can answer the {handle.describe()}"

@@ -9,9 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from threading import get_ident
-from typing import Any, Self
+from types import SimpleNamespace
+from typing import Any, Protocol, Self
 
 from .._address import Address, Reply, ReplyRoute, Route, nothing, reply_route_of, route_of
+from .._checks import check_seconds
 from .._context import Args, Fn
 from .._events import DeadLetterReason
 from .._worker.mailbox import Signal
@@ -26,6 +28,17 @@ Answered = Callable[[Any, Exception | None], object]
 _new = object.__new__  # Faster than going through `__init__`.
 
 
+class Listener(Protocol):
+    """Who waits for an answer. An object and not its method, which each ask would have to bind."""
+
+    def answered(self, value: Any, error: Exception | None, /) -> object:
+        """As `Answered`."""
+
+
+def calling(done: Answered) -> Listener:
+    return SimpleNamespace(answered=done)
+
+
 class Ask(ReplyRoute, Signal):
     """A pending ask. Any thread may try to end it: the one that empties `waiting` has won."""
 
@@ -33,15 +46,15 @@ class Ask(ReplyRoute, Signal):
 
     message: Any
     outcome: tuple[Any, Exception | None] | None  # Takes the place of a `done` of `None`.
-    target: Route | None
-    waiting: list[Answered | None]
+    target: Cell | None
+    waiting: list[Listener | None]
     _serial: int
     _ties: list[Callable[[], object]] | None  # What to call at its end.
 
     is_mail = True
 
     def open(
-        self, system: System, asker: Cell | None, done: Answered | None, make: Fn, args: Args | None
+        self, system: System, asker: Cell | None, done: Listener | None, make: Fn, args: Args | None
     ) -> Self:
         """Take the place of `__init__`. Given `args`, make the message: `make(*args, reply)`."""
         self.system = system
@@ -70,8 +83,7 @@ class Ask(ReplyRoute, Signal):
         try:
             if self.asker is None:
                 self.enlist()
-            self.target = route = route_of(to)
-            route.request(msg, self)
+            route_of(to).request(msg, self)
         except BaseException:
             self.cancel()
             raise
@@ -94,7 +106,7 @@ class Ask(ReplyRoute, Signal):
     def notify(self, done: Answered) -> bool:
         """Have `done` called at its end. If it is too late, `outcome` is set or about to be."""
         try:
-            self.waiting[0] = done
+            self.waiting[0] = calling(done)
         except IndexError:
             return False
         return True
@@ -132,7 +144,7 @@ class Ask(ReplyRoute, Signal):
             if done is None:
                 self.outcome = msg, error
             else:
-                done(msg, error)
+                done.answered(msg, error)
             return True
         if error is None:
             self.system.reports.dead_letter(Address(self), msg, DeadLetterReason.LATE_REPLY)
@@ -192,7 +204,7 @@ class Ask(ReplyRoute, Signal):
         self.message = msg
 
     def _home(self) -> CoreWorker:
-        cell = self.target if isinstance(self.target, Cell) else self.asker
+        cell = self.target or self.asker
         return cell.worker if cell else self.system.workers[0]
 
     def _take(self, life: Life) -> None:
@@ -224,6 +236,17 @@ def _how_to_ask(make: object) -> str:
         f"ask makes the message itself, as make(*args, reply): write ask(to, {name}, *args), "
         f"with the Reply as the last field of {name}"
     )
+
+
+def check_timeout(system: System, timeout: float | None) -> None:
+    if timeout is not None:
+        check_seconds("timeout", timeout)
+        system.need("TIMERS", "an ask's timeout")
+
+
+def expire(pending: Ask, route: Route, timeout: float) -> None:
+    if not pending.ended:
+        pending.fail(TimeoutError(f"{route.describe()} did not answer in {timeout} s"))
 
 
 def request(cell: Cell, msg: Any, ask: ReplyRoute) -> None:
@@ -268,12 +291,15 @@ def forward(cell: Cell, to: Address[Any], msg: Any) -> None:
 
 def fail_descendants(cell: Cell, life: Life) -> None:
     """Fail the asks that an incarnation took from its own descendants."""
+    below: dict[Cell | None, bool] = {cell: True, None: False}  # So that no line is walked twice.
     for ask in list(life.taken or ()):
         assert isinstance(ask, Ask)
-        ancestor = ask.asker
-        while ancestor is not None and ancestor is not cell:
+        line, ancestor = [], ask.asker
+        while ancestor is not None and ancestor not in below:
+            line.append(ancestor)
             ancestor = ancestor.parent
-        if ancestor is cell:
+        below.update(dict.fromkeys(line, below[ancestor]))
+        if below[ancestor]:
             ask.orphan(cell)
 
 

@@ -7,7 +7,7 @@ from itertools import groupby, pairwise
 
 import outcome
 import pytest
-from core.puppets import Bare, Boom, Call, Puppet, answer, boom, echo, ignore
+from core.puppets import Bare, Boom, Call, Puppet, answer, boom, echo, ignore, keep_in
 
 from swactor_core import (
     ActorFailedError,
@@ -106,6 +106,16 @@ def test_a_send_skips_the_inbox_only_on_its_own_worker_and_idle_actors_are_in_no
 
     assert inside(runtime, send) == [(1, 0, 1), (0, 1, 0)]
     assert runtime.statistics().handled == 3
+
+
+def test_every_message_of_a_turn_counts_as_handled():
+    runtime = Runtime()
+    actor = runtime.spawn(Bare)
+    for number in range(100):
+        runtime.send_to(actor, number)
+    while runtime.tick():
+        pass
+    assert runtime.statistics().handled == 100
 
 
 def test_placement_is_round_robin_unless_the_config_or_the_spawn_says_otherwise():
@@ -312,4 +322,32 @@ def test_a_tree_ten_thousand_deep_ends_from_the_bottom_up(how, caplog):
         getattr(runtime, how)(root)
     run(runtime)
     assert ended == list(reversed(range(depth)))
+    assert runtime.statistics().actors == 0
+
+
+@pytest.mark.parametrize("holder", ["the root", "a stranger"])
+def test_shutdown_fails_the_stuck_ask_at_each_level_of_a_deep_tree(holder):
+    depth, kept, failed = 5000, [], []
+
+    class Link(Bare):
+        def __init__(self, level, target):
+            super().__init__()
+            self.level, self.target = level, target
+
+        def on_start(self, ctx):
+            if self.target is not None:
+                ctx.ask(self.target, Call, keep_in(kept), then=self.heard)
+            if self.level < depth:
+                ctx.spawn(Link, self.level + 1, self.target or stranger or ctx.self_addr)
+
+        def heard(self, ctx, result):
+            failed.append(type(result.error))
+
+    runtime = Runtime(RuntimeConfig(num_workers=2))
+    stranger = runtime.spawn(Bare) if holder == "a stranger" else None
+    runtime.spawn(Link, 0, None)
+    run(runtime)
+    runtime.shutdown()
+    run(runtime)
+    assert failed == [AskFailedError] * depth
     assert runtime.statistics().actors == 0

@@ -73,7 +73,7 @@ def layer(module):
         ["_context", "_actor"],
         ["_worker"],
         ["_services"],
-        ["_lifecycle", "_statistics", "_trace"],
+        ["_lifecycle", "_statistics", "_recorder"],
         ["_wiring", "_runtime"],
         ["lowlevel", ""],
         ["patterns", "testing"],

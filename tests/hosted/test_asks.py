@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import make_dataclass
+from functools import partial
 from typing import NamedTuple
 
 import attrs
@@ -14,18 +15,19 @@ from swactor_core import AskFailedError, Restart, Resume, Stop
 
 
 @pytest.fixture(params=["from_trio", "from_an_actor"])
-async def ask(request, rig, nursery):
-    """Start an ask, and return the list that its outcome will go in."""
+async def start_asking(request, rig, nursery):
+    """Call `ask` or `ask_all`, and return the list that what `then` would get goes in."""
     asker = await rig.spawn(kind=Bare)
 
-    async def ask(to, make, *args):
+    async def start_asking(method, *args, **options):
         results = []
 
         async def wait():
-            results.append(await outcome.acapture(rig.runtime.ask, to, make, *args))
+            result = await outcome.acapture(partial(getattr(rig.runtime, method), *args, **options))
+            results.append(result if method == "ask" else result.unwrap())
 
         def start(ctx):
-            ctx.ask(to, make, *args, then=lambda _, result: results.append(result))
+            getattr(ctx, method)(*args, then=lambda _, result: results.append(result), **options)
 
         if request.param == "from_trio":
             nursery.start_soon(wait)
@@ -34,31 +36,25 @@ async def ask(request, rig, nursery):
             await rig.do(asker, start)
         return results
 
-    return ask
+    return start_asking
 
 
-@pytest.fixture(params=["from_trio", "from_an_actor"])
-async def ask_all(request, rig, nursery):
-    """Start asking many for `Call(None, reply)`, and return the list that the outcomes go in."""
-    asker = await rig.spawn(kind=Bare)
+@pytest.fixture
+async def ask(start_asking):
+    return partial(start_asking, "ask")
 
-    async def ask_all(targets, timeout=None):
-        results = []
 
-        async def wait():
-            results.append(await rig.runtime.ask_all(targets, Call, None, timeout=timeout))
+@pytest.fixture
+async def ask_all(start_asking):
+    return lambda targets, **options: start_asking("ask_all", targets, Call, None, **options)
 
-        def start(ctx):
-            ctx.ask_all(targets, Call, None, timeout=timeout, then=lambda _, r: results.append(r))
 
-        if request.param == "from_trio":
-            nursery.start_soon(wait)
-            await rig.settle()
-        else:
-            await rig.do(asker, start)
-        return results
-
-    return ask_all
+async def test_an_answer_is_an_ordinary_value(rig, ask):
+    (result,) = await ask(await rig.spawn(kind=Bare), Call, answer(7))
+    assert (type(result), result, repr(result)) == (outcome.Value, outcome.Value(7), "Value(7)")
+    assert result.unwrap() == 7
+    with pytest.raises(outcome.AlreadyUsedError):
+        result.unwrap()
 
 
 def cause_of(results):

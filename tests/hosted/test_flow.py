@@ -223,6 +223,15 @@ async def test_an_outbox_writes_in_order_and_refuses_beyond_its_limit(rig):
     assert sink.written == [0, 1, 3]
 
 
+async def test_an_outbox_says_that_it_needs_an_async_function(rig, caplog):
+    a = await rig.spawn()
+    with pytest.raises(TypeError, match="takes an async function"):
+        await rig.do(a, lambda ctx: Outbox(ctx, None, limit=1))
+    await rig.do(a, lambda ctx: Outbox(ctx, str, limit=1).put(1))
+    assert "takes an async function" in str((await rig.runtime.wait_stopped(a)).error)
+    caplog.clear()
+
+
 async def test_a_reader_that_never_reads_slows_no_other(rig, runtime):
     a, got = await rig.spawn(), []
 

@@ -1,84 +1,24 @@
-"""Streams into and out of an actor, both with backpressure."""
+"""A stream out of an actor, with a limit."""
 
 import math
 import threading
 from collections import deque
-from collections.abc import AsyncGenerator, AsyncIterable, Awaitable, Callable
-from functools import partial
+from collections.abc import Awaitable, Callable
+from inspect import isawaitable
+from types import CoroutineType
 from typing import Any, Generic, TypeVar
 
-import outcome
 import trio
 
-from swactor_core import Ctx, DeadLetterReason, Handle, lowlevel
-from swactor_core.lowlevel import Ending, check_count, check_seconds, route_of, when_ending
+from swactor_core import Ctx, DeadLetterReason, lowlevel
+from swactor_core.lowlevel import Ending, check_count, check_seconds, when_ending
 
 from ._portal import Waiter
 from ._runtime import current_runtime
 
-M = TypeVar("M")
 T = TypeVar("T")
 
-_ITEMS_PER_CHECKPOINT = 256
-
-
-class _Pump(Handle):
-    """A pump's task, and the hooks that cut it short."""
-
-    def __init__(self) -> None:
-        self.parts: list[Handle] = []
-
-    def cancel(self) -> None:
-        for part in self.parts:
-            part.cancel()
-
-
-def pump(
-    ctx: Ctx[M],
-    source: AsyncIterable[T],
-    wrap: Callable[[T], M],
-    *,
-    then: Callable[[Ctx[M], "outcome.Maybe[None]"], object],
-    daemon: bool = False,
-) -> Handle:
-    """Send this actor `wrap(item)` for each item of `source`, reading on only while it has room.
-
-    `then` runs behind the last message, when the source has ended or raised. If the actor is
-    stopped first, the pump is cancelled and `then` does not run. Shutdown waits for a pump, unless
-    it is a `daemon`, which is cancelled when the actor drains. An async generator is closed.
-    """
-    if not isinstance(source, AsyncIterable):
-        raise TypeError(f"pump needs an async iterable, not {type(source).__name__}")
-    lowlevel.check_plain("`then`", then)
-    runtime = current_runtime()
-    route, deliver = route_of(ctx.self_addr), ctx.deliver_to(ctx.self_addr)
-    handle = _Pump()
-
-    async def pumping() -> None:
-        count = 0
-        try:
-            async for item in source:
-                runtime._slicer.hand(deliver, wrap(item))
-                count += 1
-                if not route.has_room():
-                    while not handle.parts:  # With threads, this task can outrun `pump`.
-                        await trio.lowlevel.checkpoint()
-                    await runtime._wait_for(partial(lowlevel.when_room_for, handle.parts[0]))
-                elif count % _ITEMS_PER_CHECKPOINT == 0:
-                    await trio.lowlevel.checkpoint()
-                await trio.lowlevel.checkpoint_if_cancelled()
-        finally:
-            if isinstance(source, AsyncGenerator):
-                await source.aclose()
-
-    def ended(ctx: Ctx[M], result: "outcome.Maybe[None]") -> None:
-        handle.cancel()
-        handle.parts = [lowlevel.after_mail(ctx, lambda ctx, _: then(ctx, result))]
-
-    handle.parts.append(ctx.spawn_task(pumping, then=ended, daemon=daemon))
-    for moment in (Ending.STOP, Ending.DRAIN) if daemon else (Ending.STOP,):
-        handle.parts.append(when_ending(ctx, moment, lambda *_: handle.cancel()))
-    return handle
+_NOT_ASYNC = "an Outbox takes an async function, such as stream.send_all, not {!r}"
 
 
 class Outbox(Generic[T]):
@@ -97,6 +37,8 @@ class Outbox(Generic[T]):
         limit: int,
         flush_timeout: float = 5.0,
     ) -> None:
+        if not callable(async_send):
+            raise TypeError(_NOT_ASYNC.format(async_send))
         check_count("limit", limit)
         check_seconds("flush_timeout", flush_timeout)
         self._runtime = current_runtime()
@@ -151,7 +93,10 @@ class Outbox(Generic[T]):
             with self._writing:
                 while True:
                     while items:
-                        await self._send(items[0])
+                        sending = self._send(items[0])
+                        if type(sending) is not CoroutineType and not isawaitable(sending):
+                            raise TypeError(_NOT_ASYNC.format(self._send))
+                        await sending
                         items.popleft()
                         self._written += 1
                         if self._flushes:
