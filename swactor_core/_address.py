@@ -15,6 +15,10 @@ Cancel = Callable[[], object]
 """Withdraws a request. Safe from any thread, more than once, and after the request has ended."""
 
 
+blank = object.__new__
+"""Makes an object for its maker to fill in, which is faster than going through `__init__`."""
+
+
 def nothing(*_: object) -> None:
     """Do nothing: the `Cancel` of a request that has already ended."""
 
@@ -22,7 +26,8 @@ def nothing(*_: object) -> None:
 class Route:
     """Where the messages for an address go. Subclass it to add a kind of destination.
 
-    Every method may be called from any thread, and none may block.
+    Every method may be called from any thread, and none may block. The attributes `_idle`,
+    `_open` and `_mailbox_worker` are the core's.
     """
 
     __slots__ = ("serial",)
@@ -36,7 +41,7 @@ class Route:
     # `Ctx.send` and `Runtime.send_to` test these first. Only a local mailbox sets them.
     _idle: Any = None
     _open: Any = None
-    _worker: Any = None
+    _mailbox_worker: Any = None
 
     def describe(self) -> str:
         """Name the destination, for logs and `repr`."""

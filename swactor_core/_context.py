@@ -198,7 +198,8 @@ class Ctx(Generic[M]):
     ) -> Handle:
         """Ask each target once, under one deadline, and run `then` with an outcome for each.
 
-        The outcomes are in the targets' order; those who were too slow have `TimeoutError`.
+        The outcomes are in the targets' order; those who were too slow have `TimeoutError`,
+        and one whose link refuses the message has that error.
         """
         return self._live().ask_all(targets, make, args, then, timeout, pause)
 

@@ -89,8 +89,8 @@ class Runtime:
             route: Any = to._route
         except AttributeError:
             raise not_an_address(to) from None
-        worker = route._worker
-        if worker is None or worker.thread:
+        worker = route._mailbox_worker
+        if worker is None or worker.thread:  # No local actor, or this may be a handler's send.
             route.deliver(msg)
         else:  # What `Mailbox.deliver` comes to, in line.
             envelope = worker.envelope

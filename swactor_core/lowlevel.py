@@ -246,7 +246,9 @@ def expose_user_code(runtime: Runtime, expose: Callable[[Callable[..., Any]], ob
 
 
 def _methods(*classes: type) -> list[Callable[..., Any]]:
-    return [fn for cls in classes for fn in vars(cls).values() if isinstance(fn, FunctionType)]
+    members = (member for cls in classes for member in vars(cls).values())
+    functions = (member.fget if type(member) is property else member for member in members)
+    return [fn for fn in functions if isinstance(fn, FunctionType)]
 
 
 SHIELDED: tuple[Callable[..., Any], ...] = (
@@ -254,6 +256,7 @@ SHIELDED: tuple[Callable[..., Any], ...] = (
     *(Owned.cancel, Owned.release, WiredCell.fail),
     *(Cell.deliver, Cell.when_room, Cell.when_stopped, Cell.when_caught_up, tasks.deliver),
     *(ask, ask_all, dead_letter, when_idle, abort, when_ending, when_room_for),
+    *(Ask.__init__, when_shutdown, when_failed, when_closed),
     *(after_mail, forward, refuse, suspend, revive),
 )
 """The ways into the core's bookkeeping. Ctrl-C must not land in these, or in what they call."""

@@ -14,10 +14,12 @@ from swactor_core import Address, DeadLetterReason, Runtime
 from swactor_core.lowlevel import Cancel, Route, dead_letter
 
 from ._portal import Portal
+from ._shield import shielded
 
 T = TypeVar("T")
 
 
+@shielded
 class ChannelRoute(Route):
     """The sending side. Its memory channel and tables are touched on Trio's thread only."""
 
@@ -111,6 +113,7 @@ class ChannelRoute(Route):
             self._watchers.popitem()[1]()
 
 
+@shielded
 class Receiver(trio.abc.ReceiveChannel[T]):
     """The receiving side of `open_channel`. It ends, after its last message, with the runtime.
 
@@ -126,14 +129,12 @@ class Receiver(trio.abc.ReceiveChannel[T]):
         self._route.taken()
         return msg
 
-    @enable_ki_protection
     def receive_nowait(self) -> T:
         """Like `receive`, but raise `trio.WouldBlock` instead of waiting."""
         msg: T = self._route.receiver.receive_nowait()
         self._route.taken()
         return msg
 
-    @enable_ki_protection
     def close(self) -> None:
         """Close it at once."""
         self._route.discard()

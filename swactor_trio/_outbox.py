@@ -15,12 +15,14 @@ from swactor_core.lowlevel import Ending, check_count, check_seconds, when_endin
 
 from ._portal import Waiter
 from ._runtime import current_runtime
+from ._shield import shielded
 
 T = TypeVar("T")
 
 _NOT_ASYNC = "an Outbox takes an async function, such as stream.send_all, not {!r}"
 
 
+@shielded
 class Outbox(Generic[T]):
     """A bounded queue that one task of this actor empties, in order, into `async_send`.
 
@@ -37,6 +39,8 @@ class Outbox(Generic[T]):
         limit: int,
         flush_timeout: float = 5.0,
     ) -> None:
+        if not isinstance(ctx, Ctx):
+            raise TypeError(f"an Outbox belongs to an actor: pass its ctx first, not {ctx!r}")
         if not callable(async_send):
             raise TypeError(_NOT_ASYNC.format(async_send))
         check_count("limit", limit)
@@ -101,19 +105,23 @@ class Outbox(Generic[T]):
                         self._written += 1
                         if self._flushes:
                             self._end_flushes(self._written)
-                    waiter = Waiter(self._runtime._portal)
-                    with self._lock:
-                        if items:
-                            continue
-                        self._parked = waiter
-                    await waiter.wait(lambda: True)
+                    if (waiter := self._park()) is not None:
+                        await waiter.wait(lambda: True)
         finally:
-            with self._lock:
-                self._closed = True
-            self._end_flushes(math.inf)
-            while items:
-                reason = DeadLetterReason.UNSENT
-                lowlevel.dead_letter(self._runtime, self._owner, items.popleft(), reason)
+            self._close()
+
+    def _park(self) -> Waiter | None:
+        with self._lock:
+            self._parked = None if self._items else Waiter(self._runtime._portal)
+            return self._parked
+
+    def _close(self) -> None:
+        with self._lock:
+            self._closed = True
+        self._end_flushes(math.inf)
+        while self._items:
+            reason = DeadLetterReason.UNSENT
+            lowlevel.dead_letter(self._runtime, self._owner, self._items.popleft(), reason)
 
     def _end_flushes(self, written: float) -> None:
         while self._flushes and self._flushes[0][0] <= written:

@@ -85,7 +85,8 @@ class TrioRuntime(Runtime):
     ) -> dict[Address[M], "outcome.Maybe[T]"]:
         """Ask each target once, under one deadline, and return an outcome for each.
 
-        The outcomes are in the targets' order; those who were too slow have `TimeoutError`.
+        The outcomes are in the targets' order; those who were too slow have `TimeoutError`,
+        and one whose link refuses the message has that error.
         """
         start = partial(lowlevel.ask_all, self, targets, make, args, timeout)
         outcomes: dict[Address[M], outcome.Maybe[T]] = (await self._wait_for(start))[0]

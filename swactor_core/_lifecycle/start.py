@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from .._actor import Actor
-from .._address import Address
+from .._address import Address, blank
 from .._checks import check_count, check_finished, check_plain
 from .._context import Args, Ctx, Fn
 from .._errors import ActorLimitError, NameTakenError
@@ -15,8 +15,6 @@ from .._services.cell import ENDING, Cell
 from .._services.system import Kind, System, closed_error
 from .._worker.mailbox import Signal
 from .._worker.worker import invoke
-
-_new = object.__new__  # Faster than going through `__init__`.
 
 
 class _Start(Signal):
@@ -109,8 +107,8 @@ def spawn(
 
     cell.actor = actor = invoke(factory, *args)
     cell.kind = system.kinds.get(id(type(actor))) or kind_of(system, actor)
-    cell.addr = address = _new(Address)
-    cell.ctx = ctx = _new(Ctx)
+    cell.addr = address = blank(Address)
+    cell.ctx = ctx = blank(Ctx)
     address._route = ctx._inner = cell  # type: ignore[assignment]
     ctx._turn = False
     cell.system = system

@@ -9,7 +9,7 @@ from typing import Any
 import outcome
 from outcome import Value
 
-from .._address import Address, Route, not_an_address, route_of
+from .._address import Address, Route, blank, not_an_address, route_of
 from .._checks import check_plain
 from .._context import Args, Fn, Handle
 from .asks import Ask, check_timeout, expire
@@ -20,7 +20,6 @@ from .system import ASK, WORK
 
 # `Value` is frozen, which makes its `__init__` twice as slow as filling its slots. A test holds
 # the two equal.
-_new = object.__new__
 _set_value, _set_unwrapped = (getattr(Value, slot).__set__ for slot in ("value", "_unwrapped"))
 
 
@@ -45,7 +44,7 @@ class Asking(Owned):
         elif cell.worker.thread != get_ident() or (ready := cell._idle) is None:
             self.complete(Value(value))
         else:  # What `complete` comes to for an idle actor on this thread.
-            self.result = result = _new(Value)
+            self.result = result = blank(Value)
             _set_value(result, value)
             _set_unwrapped(result, False)
             cell._idle = None

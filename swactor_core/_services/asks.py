@@ -12,7 +12,7 @@ from threading import get_ident
 from types import SimpleNamespace
 from typing import Any, Protocol, Self
 
-from .._address import Address, Reply, ReplyRoute, Route, nothing, reply_route_of, route_of
+from .._address import Address, Reply, ReplyRoute, Route, blank, nothing, reply_route_of, route_of
 from .._checks import check_seconds
 from .._context import Args, Fn
 from .._events import DeadLetterReason
@@ -24,8 +24,6 @@ from .system import System, closed_error
 
 Answered = Callable[[Any, Exception | None], object]
 """Takes an ask's value and `None`, or `None` and its error. It runs once, on any thread."""
-
-_new = object.__new__  # Faster than going through `__init__`.
 
 
 class Listener(Protocol):
@@ -63,7 +61,7 @@ class Ask(ReplyRoute, Signal):
         self.target = self._ties = None
         if args is None:
             return self
-        reply = _new(Reply)
+        reply = blank(Reply)
         reply._route = self
         try:
             # Spreading `args` costs as much as the call.
@@ -104,7 +102,10 @@ class Ask(ReplyRoute, Signal):
         self.send(to)
 
     def notify(self, done: Answered) -> bool:
-        """Have `done` called at its end. If it is too late, `outcome` is set or about to be."""
+        """Have `done` called at its end. Return `False` if it has ended already.
+
+        Then `outcome` is set, or about to be, unless it was cancelled.
+        """
         try:
             self.waiting[0] = calling(done)
         except IndexError:
@@ -121,9 +122,9 @@ class Ask(ReplyRoute, Signal):
     @property
     def serial(self) -> int:  # type: ignore[override]
         """Drawn on first use: few asks need one, and all workers share the counter."""
-        with self.system.actors.lock:
-            if not hasattr(self, "_serial"):
-                self._serial = next(self.system.serials)
+        if not hasattr(self, "_serial"):
+            with self.system.actors.lock:
+                self._serial = getattr(self, "_serial", 0) or next(self.system.serials)
         return self._serial
 
     def describe(self) -> str:

@@ -10,6 +10,7 @@ import outcome
 
 from .._address import Address, Cancel, nothing, route_of
 from .._context import Args, Fn
+from .._errors import RuntimeClosedError
 from .asks import Ask, check_timeout, expire
 from .cell import Cell
 from .system import System
@@ -39,13 +40,19 @@ class Gather:
         self._left = len(self._outcomes) + 1  # One more for `send`, so that it cannot end under it.
 
     def send(self, make: Fn, args: Args, timeout: float | None) -> None:
-        """Send every request, or raise with all of them given up."""
+        """Send every request, or raise with none sent. A route's refusal is that target's error."""
         try:
             check_timeout(self._system, timeout)
-            for target in self._outcomes:
-                done = _Part(self, target)
-                self._asks[target] = ask = Ask().open(self._system, self._asker, done, make, args)
-                ask.send(target)
+            for target in self._outcomes:  # All are made before any is sent.
+                part = _Part(self, target)
+                self._asks[target] = Ask().open(self._system, self._asker, part, make, args)
+            for target, ask in self._asks.items():
+                try:
+                    ask.send(target)
+                except RuntimeClosedError:
+                    raise
+                except Exception as refusal:
+                    self.answered(target, None, refusal)
         except BaseException:
             self.cancel()
             raise
@@ -55,6 +62,7 @@ class Gather:
 
     def cancel(self) -> None:
         """Give up those that are not yet answered."""
+        self._done = nothing
         self._cancel_timer()
         for ask in self._asks.values():
             ask.cancel()
@@ -64,13 +72,17 @@ class Gather:
         for ask in self._asks.values():
             ask.fail(error)
 
+    def answered(self, target: Address[Any], value: Any, error: Exception | None) -> None:
+        result = outcome.Value(value) if error is None else outcome.Error(error)
+        with self._lock:
+            if self._outcomes[target] is not None:  # Its route ended it, and then raised too.
+                return
+            self._outcomes[target] = result
+        self._count()
+
     def _expire(self, timeout: float) -> None:
         for target, ask in self._asks.items():
             expire(ask, target._route, timeout)
-
-    def answered(self, target: Address[Any], value: Any, error: Exception | None) -> None:
-        self._outcomes[target] = outcome.Value(value) if error is None else outcome.Error(error)
-        self._count()
 
     def _count(self) -> None:
         with self._lock:
@@ -78,7 +90,8 @@ class Gather:
             if self._left:
                 return
         self._cancel_timer()
-        self._done(self._outcomes)
+        done, self._done = self._done, nothing  # It refers to us, and would keep the answers alive.
+        done(self._outcomes)
 
 
 @dataclass(slots=True)

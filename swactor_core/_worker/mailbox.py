@@ -1,6 +1,6 @@
 """One actor's queue.
 
-Only the owning worker's thread changes a mailbox; other threads go through `Worker.post`. It is in
+Only the owning worker's thread changes a mailbox; other threads go through `Intake.post`. It is in
 one of these states, and is in the worker's ready queue at most once:
 
     idle     empty, and `_idle` is the ready queue
@@ -103,7 +103,7 @@ class Mailbox(Route):
         worker = self.worker
         if worker.thread and worker.thread == get_ident():
             self.push(msg)
-        else:  # Worker.post, in line.
+        else:  # Intake.post, in line.
             envelope = worker.envelope
             envelope.items.extend((self, msg))
             if not envelope.deposited:
@@ -316,4 +316,5 @@ class Mailbox(Route):
             self.lane.waiters.pop(key, None)
 
 
-Mailbox._worker = vars(Mailbox)["worker"]  # The same slot, by the name that every route has.
+# The same slot, by the name that every route has.
+Mailbox._mailbox_worker = vars(Mailbox)["worker"]

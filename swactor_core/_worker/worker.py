@@ -1,7 +1,7 @@
 """A worker's turns: from the ready queue to `handle`.
 
-Everything here runs on one thread at a time, the one that the engine drives it on. Idle actors are
-in no queue, so they cost nothing.
+Everything here but `retire` runs on one thread at a time, the one that the engine drives it on.
+Idle actors are in no queue, so they cost nothing. For the states of a mailbox, see its module.
 """
 
 from __future__ import annotations
@@ -16,6 +16,8 @@ from .intake import Intake
 from .mailbox import Mailbox, Signal
 
 T = TypeVar("T")
+
+_NEVER = object()
 
 
 class Tracer(Protocol):
@@ -68,7 +70,7 @@ class CoreWorker(Intake):
         ready = self.ready
         self.thread = get_ident()
         tracer = self.tracer  # With one, neither of the two short ways below is taken.
-        message: object = True if tracer is None else ...
+        message: object = True if tracer is None else _NEVER  # What `lone` is for one message.
         box = ctx = msg = None
         left = budget
         try:
@@ -85,11 +87,11 @@ class CoreWorker(Intake):
                             box.actor.handle(ctx, msg)
                         except Exception as error:
                             box.fail(error, "handle", msg)
-                    elif (msg := box.lone) is not None and tracer is None:
+                    elif (msg := box.lone) is not None and tracer is None:  # One signal.
                         box.lone = True
                         box._idle = ctx._turn = ready
                         msg.run(box)
-                    else:
+                    else:  # A queue.
                         left -= self._turn(box, turn or left + 1) - 1
                         ctx._turn = False
                         break

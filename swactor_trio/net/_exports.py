@@ -12,6 +12,7 @@ from msgspec import DecodeError, Raw
 from swactor_core import Address, AskFailedError, DeadLetterReason, Reply, RuntimeClosedError
 from swactor_core.lowlevel import Ask, Cancel, Route, dead_letter, reply_route_of
 
+from .._shield import shielded
 from . import _protocol as wire
 from ._errors import MessageError, ProtocolError, as_text
 from ._service import Service
@@ -43,7 +44,7 @@ class RemoteAsk(Ask):
             return super().deliver(msg, error)
         try:
             data, addresses = link.codec.encode(msg)
-            link.imports.check(addresses)
+            link.imports.check(data, addresses)
         except MessageError as refusal:
             self.fail(refusal)
             raise
@@ -85,6 +86,7 @@ class _Export:
     waiting: Cancel | None = None
 
 
+@shielded
 class Exports:
     """All but `hand_over` is for Trio's thread."""
 

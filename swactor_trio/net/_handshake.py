@@ -15,7 +15,7 @@ HANDSHAKE_TIME = 10.0
 
 _HUNG_UP = (
     "the other side hung up during the handshake: "
-    "it may be leaving, or want TLS or a client certificate"
+    "it may be leaving, or only one side uses TLS, or a certificate is missing"
 )
 
 

@@ -23,6 +23,7 @@ from swactor_core.lowlevel import (
     route_of,
 )
 
+from .._shield import shielded
 from . import _protocol as wire
 from ._errors import MessageError, RemoteError
 from ._output import MAX_RUN, Target
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
     from ._link import Link
 
 _MAX_BATCHED = 4096
+_FRAMING = 1024  # Room for the frame around a message, and for a few small ones ahead of it.
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -108,7 +110,7 @@ class RemoteRoute(Target):
         self, msg: Any, data: bytearray, addresses: list[Address[Any]], ask: ReplyRoute | None
     ) -> None:
         imports, index = self.link.imports, None
-        imports.check(addresses)
+        imports.check(data, addresses)
         for position, address in enumerate(addresses):
             if route_of(address) is ask:
                 index = position
@@ -121,6 +123,7 @@ class _Import:
     times: int = 0
 
 
+@shielded
 class Imports:
     """Frames arrive, and waiters are served, on Trio's thread. The rest is safe from any."""
 
@@ -155,8 +158,10 @@ class Imports:
             del self.held[id]
             self._output.push(wire.Release(id, entry.times))
 
-    def check(self, addresses: list[Address[Any]]) -> None:
-        """Raise `MessageError` unless the peer can be given all of these."""
+    def check(self, data: bytearray, addresses: list[Address[Any]]) -> None:
+        """Raise `MessageError` unless this link can carry a message with these addresses."""
+        if len(data) + _FRAMING > (limit := self._link.host.max_buffered):
+            raise MessageError(f"{len(data):,} bytes are too many for max_buffered={limit}")
         for address in addresses:
             route = route_of(address)
             if isinstance(route, RemoteRoute) and route.link is not self._link:

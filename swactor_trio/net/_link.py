@@ -6,6 +6,7 @@ the third sends heartbeats and counts silence. Whatever goes wrong in them costs
 
 import logging
 import math
+import ssl
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +30,7 @@ from ._transport import TRANSPORT
 
 logger = logging.getLogger("swactor.net")
 
+_HUNG_UP = "the peer hung up"
 _HELPING = 1000
 _LARGEST_READ = 256 << 10
 _BEAT_SIZE = len(wire.pack(wire.Beat()))
@@ -195,7 +197,9 @@ class Link:
         try:
             await task()
         except Exception as error:
-            self.lose(str(error) or type(error).__name__, error)
+            cause = error.__cause__ or error  # an `SSLStream`'s own error has no text
+            why = _HUNG_UP if isinstance(cause, ssl.SSLEOFError) else str(error) or repr(cause)
+            self.lose(why, error)
 
     async def _read(self) -> None:
         receive_some = self._stream.receive_some
@@ -208,7 +212,7 @@ class Link:
                 break
             data = await receive_some(min(RECEIVE_SIZE + self._protocol.missing, _LARGEST_READ))
             if not data:
-                self.lose("the peer hung up")
+                self.lose(_HUNG_UP)
                 return
             self.bytes_in += len(data)
         await self._written.wait()

@@ -16,6 +16,7 @@ from msgspec import Raw, msgpack
 from swactor_core.lowlevel import Route
 
 from .._portal import Portal
+from .._shield import shielded
 from ._protocol import Batch, Frame, pack, pack_parts
 from ._shortcut import Bytes, Shortcut
 
@@ -41,6 +42,7 @@ class Target(Route):
         self.used_messages = self.used_bytes = 0
 
 
+@shielded
 class Output:
     """`drained` and `overflowed` are called on Trio's thread, outside the lock."""
 
@@ -119,6 +121,7 @@ class Output:
             self.buffered = 0
             return unsent
 
+    @trio.lowlevel.enable_ki_protection
     async def write(self, stream: trio.abc.SendStream) -> None:
         """Be the one writer, until the queue is closed and empty."""
         shortcut = self._shortcut

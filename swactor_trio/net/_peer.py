@@ -10,6 +10,7 @@ from trio_util import AsyncValue
 
 from swactor_core import Actor, Address, RuntimeClosedError
 
+from .._shield import shielded
 from ._errors import AuthenticationError, ProtocolError, UnreachableError
 from ._link import Explain, Link, logger
 from ._shapes import name_of
@@ -52,6 +53,7 @@ class LinkStatistics:
     """How many wait for credit, by target."""
 
 
+@shielded
 class Peer:
     """Another node. Use it on Trio's thread; its addresses work from any."""
 

@@ -18,6 +18,8 @@ def check_secret(secret: bytes | str | None) -> bytes | None:
 
 def check_exposure(host: str, ips: list[str], tls: ssl.SSLContext | None, *, dialler: bool) -> None:
     """Raise `ValueError` unless these resolved addresses are loopback, or TLS protects them."""
+    if not isinstance(tls, ssl.SSLContext | None):
+        raise TypeError(f"ssl_context must be an ssl.SSLContext, not {tls!r}")
     if tls is not None and tls.protocol == _ONLY_FOR[not dialler]:
         purpose = "SERVER_AUTH" if dialler else "CLIENT_AUTH"
         raise ValueError(

@@ -15,7 +15,7 @@ Bytes = bytes | bytearray | memoryview
 
 
 class Shortcut(trio.abc.Stream):
-    """A plain link calls `write` and `receive_some`. A TLS link has it under its `SSLStream`."""
+    """A plain link's stream, which it can `write` at once. Under TLS, the `SSLStream`'s own."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
         self._stream = stream

@@ -351,3 +351,18 @@ def test_shutdown_fails_the_stuck_ask_at_each_level_of_a_deep_tree(holder):
     run(runtime)
     assert failed == [AskFailedError] * depth
     assert runtime.statistics().actors == 0
+
+
+def test_the_answers_to_ask_all_are_freed_without_the_collector():
+    runtime, answers = Runtime(), [Bare()]
+    target, freed = runtime.spawn(Bare), weakref.ref(answers[0])
+
+    def give(ctx, reply):
+        ctx.send(reply, answers.pop())
+
+    gc.disable()
+    try:
+        inside(runtime, lambda ctx: bool(ctx.ask_all([target], Call, give, then=ignore)))
+        assert (answers, freed()) == ([], None)
+    finally:
+        gc.enable()

@@ -186,3 +186,25 @@ def test_each_public_name_is_exported_from_one_place_and_all_other_modules_are_p
     names = Counter(name for m in public for name in importlib.import_module(m).__all__)
     assert [name for name, count in names.items() if count > 1] == []
     assert all((ROOT / package / "py.typed").exists() for package in EXPORTS)
+
+
+def locking_functions(module):
+    """The methods of a module's classes that have a `with` on a lock."""
+    for cls in ast.parse(FILES[module].read_text("utf-8")).body:
+        for method in cls.body if isinstance(cls, ast.ClassDef) else ():
+            items = [node for node in ast.walk(method) if isinstance(node, ast.withitem)]
+            if any(ast.unparse(item.context_expr).endswith("lock") for item in items):
+                member = vars(getattr(importlib.import_module(module), cls.name))[method.name]
+                yield getattr(member, "fget", member)
+
+
+def test_what_takes_a_lock_is_shielded_from_ctrl_c():
+    """On 3.14, an interrupt in a `with` can leave the lock held."""
+    # The core's other modules are reached only through these, and so inherit the shield.
+    ways_in = ["swactor_core._runtime", "swactor_core._services.asks"]
+    modules = [*ways_in, *(m for m in FILES if within(m, "swactor_trio") and "_child" not in m)]
+    functions = [function for module in modules for function in locking_functions(module)]
+    assert len(functions) > 20
+    shields = importlib.import_module("trio._core._ki")._CODE_KI_PROTECTION_STATUS_WMAP
+    for function in functions:
+        assert shields[function.__code__]

@@ -299,6 +299,14 @@ async def test_ask_all_asks_each_target_once_and_ends_with_the_last_answer(rig, 
     assert len(asked) == count
 
 
+async def test_ask_all_sends_nothing_if_a_message_cannot_be_made(rig, runtime):
+    targets, makers = [await rig.spawn("target", kind=Bare) for _ in range(2)], [boom, ignore]
+    with pytest.raises(Boom):
+        await runtime.ask_all(targets, lambda reply: makers.pop()())
+    await runtime.wait_idle()
+    assert rig.saw("target") == []
+
+
 async def test_a_cancelled_ask_all_abandons_every_reply(rig, runtime):
     asker, kept = await rig.spawn("asker", kind=Bare), []
     targets = [await rig.spawn() for _ in range(2)]

@@ -227,6 +227,8 @@ async def test_an_outbox_says_that_it_needs_an_async_function(rig, caplog):
     a = await rig.spawn()
     with pytest.raises(TypeError, match="takes an async function"):
         await rig.do(a, lambda ctx: Outbox(ctx, None, limit=1))
+    with pytest.raises(TypeError, match="pass its ctx first"):
+        Outbox(rig.runtime, trio.sleep, limit=1)
     await rig.do(a, lambda ctx: Outbox(ctx, str, limit=1).put(1))
     assert "takes an async function" in str((await rig.runtime.wait_stopped(a)).error)
     caplog.clear()

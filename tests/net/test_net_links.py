@@ -7,7 +7,7 @@ from net_support import SECRET, Do, Note, Servant, a_node, dead_letters, join, l
 from trio.testing import lockstep_stream_pair, memory_stream_pair, wait_all_tasks_blocked
 
 from swactor_core import Actor, AskFailedError, DeadLetterReason
-from swactor_trio.net import UnreachableError
+from swactor_trio.net import MessageError, UnreachableError
 from swactor_trio.net import _protocol as wire
 from swactor_trio.net._handshake import shake_hands
 
@@ -109,6 +109,23 @@ async def test_a_link_that_buffers_past_its_limit_is_lost_with_nothing_unaccount
         assert "65,536 bytes waited to be sent" in str(pair.peer.error)
         arrived = await pair.server.runtime.ask(pair.local, Do, "notes", None)
         assert sorted(arrived + [letter.message.value for letter in letters]) == list(range(30_000))
+
+
+async def test_a_message_too_large_for_the_buffer_is_refused_alone():
+    async with linked(max_buffered=1 << 16) as pair:
+        runtime = pair.client.runtime
+        with pytest.raises(MessageError, match="max_buffered=65536"):
+            await runtime.send_when_ready(pair.remote, Note(bytes(1 << 16)))
+        assert await runtime.ask(pair.remote, Do, "echo", bytes(64_000)) == bytes(64_000)
+
+
+async def test_a_refusal_in_ask_all_is_the_outcome_of_that_target_alone():
+    async with linked() as pair:
+        targets, unlisted = [serve(pair.client), pair.remote, serve(pair.client)], object()
+        first, far, last = (
+            await pair.client.runtime.ask_all(targets, Do, "echo", unlisted)
+        ).values()
+        assert (first.value, type(far.error), last.value) == (unlisted, MessageError, unlisted)
 
 
 async def test_leaving_flushes_what_was_sent_and_what_actors_send_as_they_end():

@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import socket
 import ssl
 import tempfile
@@ -107,6 +108,29 @@ async def test_tls_links_leave_no_descriptor_open_however_they_end():
                 await client.connect(HOST, port, ssl_context=client_context(), server_hostname=name)
             kept.append(raised)
     assert set(os.listdir("/dev/fd")) <= before
+
+
+@pytest.mark.parametrize("tls", [False, True])
+async def test_a_peer_that_goes_away_is_said_to_have_hung_up(tls):
+    context = client_context() if tls else None
+    async with a_node() as client:
+        with trio.CancelScope() as scope:
+            async with a_node() as server:
+                serve(server)
+                port = await server.listen(ssl_context=server_context() if tls else None)
+                peer = await client.connect(HOST, port, ssl_context=context)
+                assert await echoes(client, peer)
+                remote = await peer.lookup("servant")
+                scope.cancel()
+                await trio.lowlevel.checkpoint()
+        error = (await client.runtime.wait_stopped(remote)).error
+        assert re.search("hung up|connection broke: .Errno", str(error))
+
+
+async def test_an_ssl_context_must_be_one():
+    async with a_node() as node:
+        with pytest.raises(TypeError, match="ssl_context must be"):
+            await node.listen(ssl_context=True)
 
 
 async def test_a_mistake_in_tls_names_its_cause():
