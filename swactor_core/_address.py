@@ -23,6 +23,12 @@ def nothing(*_: object) -> None:
     """Do nothing: the `Cancel` of a request that has already ended."""
 
 
+class _NoWorker:
+    """Looks busy, which spares `Runtime.send_to` a second test for routes that are no mailbox."""
+
+    thread = -1
+
+
 class Route:
     """Where the messages for an address go. Subclass it to add a kind of destination.
 
@@ -41,7 +47,7 @@ class Route:
     # `Ctx.send` and `Runtime.send_to` test these first. Only a local mailbox sets them.
     _idle: Any = None
     _open: Any = None
-    _mailbox_worker: Any = None
+    _mailbox_worker: Any = _NoWorker
 
     def describe(self) -> str:
         """Name the destination, for logs and `repr`."""

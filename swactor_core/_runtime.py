@@ -90,7 +90,7 @@ class Runtime:
         except AttributeError:
             raise not_an_address(to) from None
         worker = route._mailbox_worker
-        if worker is None or worker.thread:  # No local actor, or this may be a handler's send.
+        if worker.thread is not None:  # No local actor, or this may be a handler's send.
             route.deliver(msg)
         else:  # What `Mailbox.deliver` comes to, in line.
             envelope = worker.envelope

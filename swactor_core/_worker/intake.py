@@ -34,7 +34,7 @@ class Intake:
         self.deferred = Envelope(from_finalizer=True)
         self.deposit: Deposit = nothing
         self.ready: deque[Mailbox] = deque()
-        self.thread = 0  # Who is in `receive` or `tick`.
+        self.thread: int | None = None  # Who is in `receive` or `tick`.
         self.finished = False
         self.on_fatal: Callable[[BaseException], object] = nothing
         # `busy` lasts from a receive to the tick that leaves nothing ready, and `epoch` counts
@@ -54,7 +54,7 @@ class Intake:
 
     def call(self, fn: Callable[[T], object], arg: T) -> None:
         """Like `post`, but at once from the worker itself: in order with a send, either way."""
-        if self.thread and self.thread == get_ident():
+        if self.thread is not None and self.thread == get_ident():
             fn(arg)
         else:
             self.post(fn, arg)
@@ -105,7 +105,7 @@ class Intake:
             self._push_all(items[start:stop:2], iter(items[start + 1 : stop : 2]))
         # Only now, so that `has_room` never misses a message between inbox and mailbox.
         del items[:end]
-        self.thread = 0
+        self.thread = None
 
     def _push_all(self, targets: list[Any], items: Iterator[Any]) -> None:
         ready = self.ready
@@ -124,8 +124,10 @@ class Intake:
 
     def _receive_late(self, _: Envelope) -> None:
         with self._afterlife:
-            if self.thread:  # An observer of a dead letter is sending: the loop below has it.
-                return
+            if (
+                self.thread is not None
+            ):
+                return  # An observer of a dead letter is sending: the loop below has it.
             self.envelope.deposited = self.deferred.deposited = False
             while self.envelope.items or self.deferred.items:
                 self._sort(self.envelope)

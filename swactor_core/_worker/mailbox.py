@@ -101,7 +101,7 @@ class Mailbox(Route):
 
     def deliver(self, msg: Any) -> None:
         worker = self.worker
-        if worker.thread and worker.thread == get_ident():
+        if worker.thread is not None and worker.thread == get_ident():
             self.push(msg)
         else:  # Intake.post, in line.
             envelope = worker.envelope

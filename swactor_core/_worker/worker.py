@@ -104,7 +104,7 @@ class CoreWorker(Intake):
             self.on_fatal(error)
         # A traceback keeps this frame, which must not keep a forgotten Reply alive.
         box = msg = None
-        self.thread = 0
+        self.thread = None
         self.handled += budget - left
         if ready:
             return True
@@ -134,9 +134,9 @@ class CoreWorker(Intake):
         except BaseException as error:
             self.on_fatal(error)
         ctx._turn = False
-        self.thread = 0
+        self.thread = None
         self.handled += 1
-        if self.ready or self.on_quiet:  # The engine must go on from here.
+        if self.ready or self.on_quiet is not None:  # The engine must go on from here.
             self.post(nothing, None)
         return True
 
