@@ -124,9 +124,7 @@ class Intake:
 
     def _receive_late(self, _: Envelope) -> None:
         with self._afterlife:
-            if (
-                self.thread is not None
-            ):
+            if self.thread is not None:
                 return  # An observer of a dead letter is sending: the loop below has it.
             self.envelope.deposited = self.deferred.deposited = False
             while self.envelope.items or self.deferred.items:
