@@ -209,6 +209,8 @@ _TRACED = _row("trace", "Ping-pong with tracing on", "ring", 50_001, 2, 1)
 _UNTRACED = Run("swactor", "ring", M + 1, (2,))
 OPERATIONS = [
     *_SCALED,
+    _operation("ask-1k", "`await ask`, 1,000 tasks", "ask", 100 * K, K),
+    _operation("ask-10k", "`await ask`, 10,000 tasks", "ask", 100 * K, 10 * K),
     _operation("import", "Import", "importing", 1),
     _TRACED.beside("tracing off", _UNTRACED),
     _row("traced", "Ping-pong after a trace has ended", "ring", M + 1, 2, 0, 1).beside(

@@ -87,7 +87,7 @@ class Ask(asks.Ask):
     __slots__ = ()
 
     def __init__(self, runtime: Runtime, done: asks.Answered) -> None:
-        self.open(runtime._system, None, asks.calling(done), nothing, None)
+        self.open(runtime._system, None, asks.Calling(done), nothing, None)
         self.enlist()
 
 
@@ -112,7 +112,7 @@ def ask(
 
     The returned function gives up, and says whether it was in time to keep `done` from running.
     """
-    pending = asks.Ask().open(runtime._system, None, asks.calling(done), make, args)
+    pending = asks.Ask().open(runtime._system, None, asks.Calling(done), make, args)
     pending.send(to)
     return pending.cancel
 

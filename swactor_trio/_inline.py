@@ -95,13 +95,18 @@ class Slicer:
             self.borrowing = False
 
     def _account(self, to: Address[Any], start: float) -> None:
-        """Count an ask's time. In a rush of them, as in a tick, the clock is read once a turn."""
+        """Count an ask's time. In a rush of them, as in a tick, the clock is read once a turn.
+
+        A turn's worth that was quick is not counted: queueing those asks would have held up Trio
+        for about as long.
+        """
         assert self.first is not None
         now = perf_counter()
-        self.spent += now - (self._rush_since or start)
+        rush = now - self._timed_at < _SLICE / 4
+        if not (rush and self._rush_since):
+            self.spent += now - (self._rush_since or start)
         if now - start > _STALL:
             self.blame(route_of(to).describe(), now - start)
-        rush = now - self._timed_at < _SLICE / 4
         self._untimed = self.first.budget - 1 if rush else 0
         self._timed_at, self._rush_since = now, now if rush else 0.0
         # Early, so that the task begins a new slice before askers have to wait for that.

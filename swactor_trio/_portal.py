@@ -54,7 +54,7 @@ class Portal:
 class Waiter:
     """Lets one task wait for one callback, which may come from any thread, even before the wait."""
 
-    __slots__ = ("_portal", "_task", "result")
+    __slots__ = ("_give_up", "_portal", "_task", "result")
 
     def __init__(self, portal: Portal) -> None:
         self._portal = portal
@@ -80,18 +80,20 @@ class Waiter:
 
         On cancellation it calls `give_up`, and goes on waiting only if that returns `False`.
         """
-
-        def abort(_: object) -> trio.lowlevel.Abort:
-            task, self._task = self._task, None
-            if give_up() is False and self.result is None:
-                self._task = task
-                return trio.lowlevel.Abort.FAILED
-            return trio.lowlevel.Abort.SUCCEEDED
-
         if self.result is None:
-            self._task = trio.lowlevel.current_task()
-            await trio.lowlevel.wait_task_rescheduled(abort)
+            self._task, self._give_up = trio.lowlevel.current_task(), give_up
+            try:
+                await trio.lowlevel.wait_task_rescheduled(self._abort)
+            finally:
+                del self._give_up  # It may refer to this waiter.
         else:
             await trio.lowlevel.cancel_shielded_checkpoint()
         assert self.result is not None
         return self.result
+
+    def _abort(self, _: object) -> trio.lowlevel.Abort:
+        task, self._task = self._task, None
+        if self._give_up() is False and self.result is None:
+            self._task = task
+            return trio.lowlevel.Abort.FAILED
+        return trio.lowlevel.Abort.SUCCEEDED

@@ -7,9 +7,9 @@ fail them when it ends. It holds the message, and so the `Reply`, only until tha
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from threading import get_ident
-from types import SimpleNamespace
 from typing import Any, Protocol, Self
 
 from .._address import Address, Reply, ReplyRoute, Route, blank, nothing, reply_route_of, route_of
@@ -29,12 +29,15 @@ Answered = Callable[[Any, Exception | None], object]
 class Listener(Protocol):
     """Who waits for an answer. An object and not its method, which each ask would have to bind."""
 
-    def answered(self, value: Any, error: Exception | None, /) -> object:
-        """As `Answered`."""
+    @property
+    def answered(self) -> Answered: ...
 
 
-def calling(done: Answered) -> Listener:
-    return SimpleNamespace(answered=done)
+@dataclass(slots=True)
+class Calling:
+    """The listener for a callback."""
+
+    answered: Answered
 
 
 class Ask(ReplyRoute, Signal):
@@ -107,7 +110,7 @@ class Ask(ReplyRoute, Signal):
         Then `outcome` is set, or about to be, unless it was cancelled.
         """
         try:
-            self.waiting[0] = calling(done)
+            self.waiting[0] = Calling(done)
         except IndexError:
             return False
         return True

@@ -15,9 +15,12 @@ WORKERS = pytest.mark.parametrize("workers", [1, 3])
 
 
 class Steps(trio.abc.Instrument):
-    """Counts the steps that Trio gives to tasks."""
+    """Counts the passes of Trio's scheduler, and the steps that it gives to tasks."""
 
-    count = 0
+    count = passes = 0
+
+    def before_io_wait(self, timeout):
+        self.passes += 1
 
     def before_task_step(self, task):
         self.count += 1
@@ -101,6 +104,27 @@ async def test_however_suddenly_handlers_turn_slow_a_worker_yields(steps, worker
             runtime.send_to(actors[0], flood)
     assert slow_per_step.total() == 30
     assert max(slow_per_step.values()) <= 4
+
+
+async def test_a_rush_of_asks_from_many_tasks_that_turns_slow_still_lets_trio_poll(steps):
+    slow_per_pass = Counter()
+
+    def slow(ctx, reply):
+        slow_per_pass[steps.passes] += 1
+        time.sleep(0.002)
+        ctx.send(reply, None)
+
+    async def client():
+        for fn in [answer(None)] * 20 + [slow]:
+            await runtime.ask(actor, Call, fn)
+
+    async with open_runtime(RuntimeConfig(mailbox_waterlevel=4)) as runtime:
+        actor = runtime.spawn(Bare)
+        async with trio.open_nursery() as nursery:
+            for _ in range(50):
+                nursery.start_soon(client)
+    assert slow_per_pass.total() == 50
+    assert max(slow_per_pass.values()) <= 8  # A turn's worth by the askers, and one by the worker.
 
 
 async def test_an_actor_that_keeps_stalling_the_loop_is_named_and_no_other(caplog):
