@@ -26,6 +26,7 @@ awaited_by: contextvars.ContextVar[object] = contextvars.ContextVar("awaited_by"
 async def join(wait: Callable[[], Awaitable[object]], inbox: "SimpleQueue[T | None]") -> None:
     """Wait for a thread that serves `inbox`. If cancelled, put `None` in there and wait on."""
 
+    @enable_ki_protection  # A task of its own inherits none, and Ctrl-C here would end the thread.
     async def tell_on_cancel() -> None:
         try:
             await trio.sleep_forever()

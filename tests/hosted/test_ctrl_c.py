@@ -8,7 +8,9 @@ import time
 from pathlib import Path
 
 import pytest
+import trio
 from core.puppets import Bare, Puppet
+from trio._core._ki import _CODE_KI_PROTECTION_STATUS_WMAP
 from trio.lowlevel import currently_ki_protected
 
 from swactor_core import Address, RuntimeConfig
@@ -88,3 +90,15 @@ async def test_bookkeeping_is_shielded_from_ctrl_c_and_user_code_is_not():
         runtime.send_to(Address(spy), None)
         runtime.send_to(runtime.spawn(Puppet, [], "a", {"on_start": look, "on_stop": look}), act)
     assert (bookkeeping, user_code) == ([True] * 4, [False] * 6)
+
+
+async def test_every_task_of_the_runtimes_own_is_shielded():
+    async with open_runtime(threaded=True) as runtime:
+        await runtime.wait_idle()
+        await trio.testing.wait_all_tasks_blocked()
+        tasks = [trio.lowlevel.current_task()]
+        for task in tasks:
+            tasks += (child for nursery in task.child_nurseries for child in nursery.child_tasks)
+        assert len(tasks) >= 5
+        for task in tasks[1:]:
+            assert _CODE_KI_PROTECTION_STATUS_WMAP[task.coro.cr_code]
