@@ -83,11 +83,11 @@ class Jobs:
         self._pinned: dict[Hashable, SimpleQueue[Any]] = {}
 
     def spawn(self, job: Job, done: Done) -> Cancel:
-        return self._start(_Running(self._portal, job, done), Job.run_async)
+        return self._start(job, done, Job.run_async)
 
     def spawn_blocking(self, job: Job, done: Done) -> Cancel:
         if job.pin is None:
-            return self._start(_Running(self._portal, job, done), self._on_thread)
+            return self._start(job, done, self._on_thread)
         fresh: SimpleQueue[Any] = SimpleQueue()
         inbox = self._pinned.setdefault(job.pin, fresh)
         if job.last:
@@ -102,7 +102,8 @@ class Jobs:
         """Start a task that sees none of the caller's context variables."""
         self.context.run(self._nursery.start_soon, fn, *args, name=name)
 
-    def _start(self, running: _Running, work: Work) -> Cancel:
+    def _start(self, job: Job, done: Done, work: Work) -> Cancel:
+        running = _Running(self._portal, job, done)
         self._portal.call(self._launch, running, work)
         return running
 
