@@ -13,8 +13,8 @@ from swactor_core import Address, AskFailedError, DeadLetterReason, Reply, Runti
 from swactor_core.lowlevel import Ask, Cancel, Route, dead_letter, reply_route_of
 
 from .._shield import shielded
-from . import _protocol as wire
 from ._errors import MessageError, ProtocolError, as_text
+from ._protocol import frames as wire
 from ._service import Service
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def _tell_peer(link: Link, id: int, _: object, error: Exception | None) -> None:
     cause: BaseException | None = error
     if isinstance(error, AskFailedError):
         why, cause = as_text(error)[1], error.__cause__
-    link.output.push(wire.Fail(id, why, None if cause is None else as_text(cause)))
+    link.output.push(wire.Fail(id, why, link.encode_error(cause)))
 
 
 @dataclass(slots=True)
@@ -209,7 +209,7 @@ class Exports:
 
     def on_watch(self, frame: wire.Watch) -> None:
         def stopped(error: Exception | None) -> None:
-            self._output.push(wire.Ended(frame.watch, None if error is None else as_text(error)))
+            self._output.push(wire.Ended(frame.watch, self._link.encode_error(error)))
             self._link.portal.soon(self.watches.pop, frame.watch, None)
 
         id, route = frame.watch, self.find(frame.target).route

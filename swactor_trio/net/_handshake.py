@@ -6,8 +6,9 @@ from collections.abc import AsyncIterator, Iterator
 
 import trio
 
-from . import _protocol as wire
 from ._errors import AuthenticationError, ProtocolError, UnreachableError
+from ._protocol import frames as wire
+from ._protocol.connection import NONCE_SIZE, Protocol
 from ._shortcut import RECEIVE_SIZE
 from ._transport import TRANSPORT
 
@@ -53,9 +54,9 @@ async def secure(
 
 async def shake_hands(
     stream: trio.abc.Stream, secret: bytes, hello: wire.Hello, *, dialler: bool
-) -> tuple[wire.Protocol, wire.Hello]:
+) -> tuple[Protocol, wire.Hello]:
     """Return the protocol and the peer's `Hello`, or raise one of the connection errors."""
-    protocol = wire.Protocol(secret, TRANSPORT.get().nonce(wire.NONCE_SIZE), hello, dialler=dialler)
+    protocol = Protocol(secret, TRANSPORT.get().nonce(NONCE_SIZE), hello, dialler=dialler)
 
     async def flush() -> None:
         if output := protocol.take_output():

@@ -24,9 +24,9 @@ from swactor_core.lowlevel import (
 )
 
 from .._shield import shielded
-from . import _protocol as wire
-from ._errors import MessageError, RemoteError
+from ._errors import MessageError
 from ._output import MAX_RUN, Target
+from ._protocol import frames as wire
 
 if TYPE_CHECKING:
     from ._link import Link
@@ -221,7 +221,7 @@ class Imports:
     def on_fail(self, frame: wire.Fail) -> None:
         reply = self._pop(self.asks, frame.reply)
         if reply is not None:
-            error: Exception | None = frame.error and RemoteError(*frame.error)
+            error = self._link.decode_error(frame.error)
             if frame.why is not None or error is None:
                 cause, error = error, AskFailedError(f"on {self._link.name}: {frame.why}")
                 error.__cause__ = cause
@@ -250,7 +250,7 @@ class Imports:
 
     def on_ended(self, frame: wire.Ended) -> None:
         if (watch := self._pop(self.watches, frame.watch)) is not None:
-            watch[1](frame.error and RemoteError(*frame.error))
+            watch[1](self._link.decode_error(frame.error))
 
     # Credit.
 

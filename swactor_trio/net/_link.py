@@ -18,12 +18,13 @@ from swactor_core import Address, DeadLetterReason
 from swactor_core.lowlevel import Route, dead_letter
 
 from .. import TrioRuntime
-from . import _protocol as wire
-from ._codec import Catalog, Codec
+from ._codec import Catalog, Translator
 from ._errors import UnreachableError
 from ._exports import Exports
 from ._imports import Imports, RemoteRoute
 from ._output import Output, Packed
+from ._protocol import frames as wire
+from ._protocol.connection import Protocol
 from ._service import Factories
 from ._shortcut import RECEIVE_SIZE
 from ._transport import TRANSPORT
@@ -65,14 +66,14 @@ class Link:
         name: str,
         serial: int,
         stream: trio.abc.Stream,
-        protocol: wire.Protocol,
+        protocol: Protocol,
         ours: wire.Hello,
         theirs: wire.Hello,
     ) -> None:
         self.host, self.runtime, self.portal = host, host.runtime, host.runtime._portal
         self.name, self.serial = name, serial
         self.ours, self.theirs = ours, theirs
-        self.codec = Codec(host.catalog, theirs.classes)
+        self.codec = Translator(host.catalog, theirs.classes)
         self.error: UnreachableError | None = None
         """Why the link has ended."""
         self.orderly = False
@@ -185,6 +186,12 @@ class Link:
             else self.exports.take_reply(id)
             for kind, id in references
         ]
+
+    def encode_error(self, error: BaseException | None) -> Raw:
+        return wire.NO_ERROR if error is None else self.codec.encode_error(error)
+
+    def decode_error(self, data: Raw) -> Exception | None:
+        return None if data == wire.NO_ERROR else self.codec.decode_error(data)
 
     def bury_batch(self, to: Route, messages: Raw | bytes) -> None:
         """Make dead letters of messages that now exist only in their encoded form."""

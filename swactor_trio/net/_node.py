@@ -19,17 +19,17 @@ from swactor_core.lowlevel import route_of
 from .. import TrioRuntime, open_runtime
 from .._shelter import open_shelter
 from ._backlog import hand_over_backlog
-from ._codec import Catalog
+from ._codec import Catalog, name_of
+from ._dial import open_tcp
 from ._errors import UnreachableError
-from ._handshake import HANDSHAKE_TIME, closing_on_error, handshake_deadline, secure, shake_hands
+from ._handshake import closing_on_error, handshake_deadline, shake_hands
 from ._imports import RemoteRoute
 from ._link import Explain, Host, Link
 from ._listeners import Listeners
 from ._peer import Dial, LinkStatistics, Peer
-from ._process import IMPORTING, open_child, plan_launch
-from ._protocol import Hello
+from ._process.parent import IMPORTING, open_child, plan_launch
+from ._protocol.frames import Hello
 from ._security import check_exposure, check_secret
-from ._shapes import name_of
 from ._transport import TRANSPORT
 
 LINKS = "swactor links"
@@ -117,17 +117,7 @@ class Node:
         `ProtocolError`. The server's certificate must name `server_hostname`, or else `host`.
         """
         _check_port(port)
-        name = server_hostname or host
-
-        async def open_stream() -> trio.abc.Stream:
-            transport = TRANSPORT.get()
-            ips = await transport.resolve(host)
-            check_exposure(host, ips, ssl_context, dialler=True)
-            for ip in ips[:-1]:
-                with contextlib.suppress(OSError), trio.move_on_after(HANDSHAKE_TIME / len(ips)):
-                    return await secure(await transport.dial(ip, port), ssl_context, name)
-            return await secure(await transport.dial(ips[-1], port), ssl_context, name)
-
+        open_stream = partial(open_tcp, host, port, ssl_context, server_hostname or host)
         return await self._connect(open_stream, _endpoint(host, port))
 
     async def connect_unix(self, path: str | os.PathLike[str]) -> Peer:

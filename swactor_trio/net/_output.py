@@ -17,7 +17,7 @@ from swactor_core.lowlevel import Route
 
 from .._portal import Portal
 from .._shield import shielded
-from ._protocol import Batch, Frame, pack, pack_parts
+from ._protocol.frames import Batch, Frame, pack, pack_parts
 from ._shortcut import Bytes, Shortcut
 
 MAX_RUN = 256

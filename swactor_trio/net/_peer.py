@@ -11,9 +11,9 @@ from trio_util import AsyncValue
 from swactor_core import Actor, Address, RuntimeClosedError
 
 from .._shield import shielded
+from ._codec import name_of
 from ._errors import AuthenticationError, ProtocolError, UnreachableError
 from ._link import Explain, Link, logger
-from ._shapes import name_of
 from ._transport import TRANSPORT
 
 M = TypeVar("M")

@@ -202,7 +202,7 @@ def test_what_takes_a_lock_is_shielded_from_ctrl_c():
     """On 3.14, an interrupt in a `with` can leave the lock held."""
     # The core's other modules are reached only through these, and so inherit the shield.
     ways_in = ["swactor_core._runtime", "swactor_core._services.asks"]
-    modules = [*ways_in, *(m for m in FILES if within(m, "swactor_trio") and "_child" not in m)]
+    modules = [*ways_in, *(m for m in FILES if within(m, "swactor_trio") and ".child" not in m)]
     functions = [function for module in modules for function in locking_functions(module)]
     assert len(functions) > 20
     shields = importlib.import_module("trio._core._ki")._CODE_KI_PROTECTION_STATUS_WMAP

@@ -15,7 +15,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from swactor_trio.net import MessageError, RemoteError
-from swactor_trio.net._codec import MAX_DEPTH, MAX_MESSAGE, Catalog, Codec
+from swactor_trio.net._codec.codec import MAX_DEPTH, MAX_MESSAGE, Catalog, Translator
 
 seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
@@ -80,7 +80,7 @@ class Derived:
 
 def codecs(ours, theirs):
     ours, theirs = Catalog(ours), Catalog(theirs)
-    return Codec(ours, theirs.listing), Codec(theirs, ours.listing)
+    return Translator(ours, theirs.listing), Translator(theirs, ours.listing)
 
 
 CLASSES = [Data, Attrs, Struct, Row, Box, Typed, Derived]

@@ -8,8 +8,8 @@ from trio.testing import lockstep_stream_pair, memory_stream_pair, wait_all_task
 
 from swactor_core import Actor, AskFailedError, DeadLetterReason
 from swactor_trio.net import MessageError, UnreachableError
-from swactor_trio.net import _protocol as wire
 from swactor_trio.net._handshake import shake_hands
+from swactor_trio.net._protocol import frames as wire
 
 
 async def test_a_link_runs_over_a_stream_with_no_buffer():

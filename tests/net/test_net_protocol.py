@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 from msgspec import Raw, msgpack
 
 from swactor_trio.net import AuthenticationError, ProtocolError
-from swactor_trio.net._protocol import (
+from swactor_trio.net._protocol.connection import Protocol
+from swactor_trio.net._protocol.frames import (
     MAX_FRAME,
     Answer,
     Batch,
@@ -15,7 +16,6 @@ from swactor_trio.net._protocol import (
     Frame,
     Hello,
     Post,
-    Protocol,
     pack,
     pack_parts,
 )

@@ -19,14 +19,17 @@ from typing import Any
 import msgspec
 import trio
 
-from ._errors import ErrorText, RemoteError, UnreachableError
-from ._transport import TRANSPORT
+from .._errors import ErrorText, RemoteError, UnreachableError
+from .._transport import TRANSPORT
 
 IMPORTING = "SWACTOR_IMPORTING_MAIN"
 """Set in a child's environment while it imports its parent's script."""
 
 _EXIT_TIME = 5.0
-_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from swactor_trio.net._child import main; main()"
+_BOOT = (
+    "import sys; sys.path[:] = sys.argv[3:]; "
+    "from swactor_trio.net._process.child import main; main()"
+)
 
 Reference = tuple[str, str]
 

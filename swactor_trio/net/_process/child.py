@@ -15,9 +15,9 @@ import msgspec
 import trio
 from trio_util import move_on_when
 
-from ._errors import as_text
-from ._node import open_node
-from ._process import IMPORTING, Launch, Reference
+from .._errors import as_text
+from .._node import open_node
+from .parent import IMPORTING, Launch, Reference
 
 
 def main() -> None:

@@ -7,7 +7,7 @@ import typing
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, NewType, Union, get_args, get_origin
 
-from ._errors import RemoteError
+from .._errors import RemoteError
 
 Test = Callable[[Any], bool]
 

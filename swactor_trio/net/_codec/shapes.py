@@ -13,8 +13,8 @@ from typing import Any
 
 import msgspec
 
-from ._errors import MessageError
-from ._hints import enums_in, plain_types, test_for
+from .._errors import MessageError
+from .hints import enums_in, plain_types, test_for
 
 Default = Callable[[], Any] | None
 

@@ -18,9 +18,9 @@ from msgspec import Raw, msgpack
 
 from swactor_core import Address, Reply
 
-from ._errors import MessageError, RemoteError, as_text
-from ._hints import PLAIN
-from ._shapes import SHORT, Shape
+from .._errors import ErrorText, MessageError, RemoteError, as_text
+from .hints import PLAIN
+from .shapes import SHORT, Shape
 
 MAX_MESSAGE = 128 << 20
 MAX_ITEMS = 16 << 20
@@ -113,11 +113,11 @@ class Catalog:
                     )
                 pending += shape.enums
         self.listing: Listing = [(shape.name, shape.fields) for shape in self.shapes.values()]
-        self.own = Codec(self, self.listing)
+        self.own = Translator(self, self.listing)
         """Reads what this node wrote."""
 
 
-class Codec:
+class Translator:
     """Encodes for, and decodes from, a peer with the given listing. Safe from any thread."""
 
     def __init__(self, catalog: Catalog, theirs: Listing) -> None:
@@ -153,6 +153,14 @@ class Codec:
             raise
         except Exception as error:  # damaged input, or a post-init hook that objects
             raise MessageError(f"cannot decode a message: {error!r}") from error
+
+    def encode_error(self, error: BaseException) -> Raw:
+        """Return an exception's wire form. This never fails."""
+        return Raw(msgpack.encode(as_text(error)))
+
+    def decode_error(self, data: Raw) -> RemoteError:
+        """Return the exception that `encode_error` described."""
+        return RemoteError(*msgpack.decode(data, type=ErrorText))
 
     def decode_batch(self, data: Raw | bytes) -> tuple[list[Any], list[tuple[Raw, MessageError]]]:
         """Return an array's good messages and its bad ones, or raise `DecodeError` if no array."""

@@ -1,0 +1,6 @@
+"""Values to bytes and back, unchanged or not at all. It knows nothing of links."""
+
+from .codec import MAX_ADDRESSES, MAX_MESSAGE, Catalog, Translator
+from .shapes import name_of
+
+__all__ = ["MAX_ADDRESSES", "MAX_MESSAGE", "Catalog", "Translator", "name_of"]

@@ -1,0 +1,169 @@
+"""What two nodes tell each other after the handshake. docs/protocol.md is the specification."""
+
+import struct
+from typing import Annotated, Final, Literal
+
+import msgspec
+from msgspec import Raw
+
+from .._codec import MAX_MESSAGE
+from .._errors import ProtocolError
+
+MAX_FRAME = MAX_MESSAGE + (16 << 20)
+"""The largest message and the list of its addresses fit."""
+
+MINE: Final = 0
+YOURS: Final = 1
+REPLY: Final = 2
+"""What an address in a message is: the sender's, the receiver's, or a reply for the sender."""
+
+NO_ERROR = Raw(b"\xc0")
+"""Nil, in the place of an encoded exception."""
+
+LENGTH = struct.Struct("!I")
+_LARGE = 64 << 10
+_Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
+_Positive = Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)]
+Reference = tuple[Literal[0, 1, 2], _Count]
+References = list[Reference]
+
+
+class Frame(msgspec.Struct, array_like=True):
+    """What one side tells the other after the handshake."""
+
+
+class Hello(Frame, tag=0):
+    """The first frame: the sender's classes, its credit per target, and its patience."""
+
+    classes: list[tuple[str, tuple[str, ...]]]
+    window_messages: _Positive
+    window_bytes: _Positive
+    timeout: Annotated[float, msgspec.Meta(ge=0.01)] | None
+
+
+class Batch(Frame, tag=1):
+    """An array of messages without addresses, for one target."""
+
+    to: _Count
+    messages: Raw
+
+
+class Post(Frame, tag=2):
+    """One message. `ask` is the index among `references` of the reply that waits on `to`."""
+
+    to: _Count
+    ask: _Count | None
+    references: References
+    message: Raw
+
+
+class Answer(Frame, tag=3):
+    """Ends a reply with a value."""
+
+    reply: _Count
+    references: References
+    message: Raw
+
+
+class Fail(Frame, tag=4):
+    """Ends a reply with an error, or with `AskFailedError(why)` caused by that error."""
+
+    reply: _Count
+    why: str | None
+    error: Raw = NO_ERROR
+
+
+class Forget(Frame, tag=5):
+    """The sender has dropped a reply unanswered."""
+
+    reply: _Count
+
+
+class Abandon(Frame, tag=6):
+    """Nobody on the sender's side waits for this reply any more."""
+
+    reply: _Count
+
+
+class Credit(Frame, tag=7):
+    """A target has had room since it got this much."""
+
+    target: _Count
+    messages: _Count
+    size: _Count
+
+
+class Release(Frame, tag=8):
+    """The sender no longer holds an address, which it had been handed `times` times."""
+
+    target: _Count
+    times: _Count
+
+
+class Watch(Frame, tag=9):
+    """Asks for one `Ended` when the target stops."""
+
+    watch: _Count
+    target: _Count
+
+
+class Unwatch(Frame, tag=10):
+    """Withdraws a `Watch`."""
+
+    watch: _Count
+
+
+class Ended(Frame, tag=11):
+    """A watched actor has stopped."""
+
+    watch: _Count
+    error: Raw = NO_ERROR
+
+
+class Beat(Frame, tag=12):
+    """A sign of life."""
+
+
+class Leaving(Frame, tag=13):
+    """The sender is shutting down: send it no new work."""
+
+
+class Noted(Frame, tag=14):
+    """Answers `Leaving`, behind the last new work."""
+
+
+class Bye(Frame, tag=15):
+    """The sender's last frame. The other side answers in kind."""
+
+
+_decode = msgspec.msgpack.Decoder(
+    Hello | Batch | Post | Answer | Fail | Forget | Abandon | Credit | Release | Watch | Unwatch
+    | Ended | Beat | Leaving | Noted | Bye
+).decode  # fmt: skip
+_encode_into = msgspec.msgpack.Encoder().encode_into
+
+
+def pack(frame: Frame) -> bytearray:
+    """Return a frame's bytes, length first."""
+    data = bytearray()
+    _encode_into(frame, data, LENGTH.size)
+    LENGTH.pack_into(data, 0, len(data) - LENGTH.size)
+    return data
+
+
+def pack_parts(frame: Frame) -> tuple[bytes, bytearray | memoryview]:
+    """Return what `pack` does in two parts, so that a large message is not copied."""
+    message = getattr(frame, "message", b"")
+    if len(message) < _LARGE:
+        return b"", pack(frame)
+    head = pack(msgspec.structs.replace(frame, message=Raw()))[LENGTH.size :]  # it comes last
+    return LENGTH.pack(len(head) + len(message)) + head, memoryview(message)
+
+
+def unpack(data: bytes | bytearray | memoryview) -> Frame:
+    """Return the frame that `pack` made these bytes from, or raise `ProtocolError`."""
+    try:
+        frame: Frame = _decode(memoryview(data)[LENGTH.size :])
+    except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
+        raise ProtocolError(f"the peer sent a malformed frame: {error}") from None
+    return frame
