@@ -147,6 +147,15 @@ class TrioRuntime(Runtime):
         return Address(route), Receiver(route)
 
     @enable_ki_protection
+    def _lend(self, fn: Callable[[*Ts], T], *args: *Ts) -> T:
+        """Call `fn`, and then give the parked workers that it sent to their turns in this task."""
+        self._slicer.borrow()
+        try:
+            return fn(*args)
+        finally:
+            self._slicer.run()
+
+    @enable_ki_protection
     async def _wait_for(
         self, start: Callable[[Callable[..., None]], lowlevel.Cancel]
     ) -> tuple[Any, ...]:

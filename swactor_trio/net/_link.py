@@ -230,21 +230,20 @@ class Link:
 
         The actors it wakes run at once, so they keep up, and save a pass of the scheduler.
         """
-        slicer, enough = self.runtime._slicer, self.messages_in + _HELPING
-        slicer.borrow()
-        try:
-            for frame, size in self._protocol.receive(data):
-                if type(frame) is wire.Post:
-                    self.exports.on_post(frame, size)
-                elif type(frame) is wire.Batch:
-                    self.exports.on_batch(frame, size)
-                else:
-                    self._handlers[type(frame)](frame)
-                if self.messages_in >= enough:
-                    return True
-            return False
-        finally:
-            slicer.run()
+        return self.runtime._lend(self._deliver, data)
+
+    def _deliver(self, data: bytes | bytearray) -> bool:
+        enough = self.messages_in + _HELPING
+        for frame, size in self._protocol.receive(data):
+            if type(frame) is wire.Post:
+                self.exports.on_post(frame, size)
+            elif type(frame) is wire.Batch:
+                self.exports.on_batch(frame, size)
+            else:
+                self._handlers[type(frame)](frame)
+            if self.messages_in >= enough:
+                return True
+        return False
 
     async def _write(self) -> None:
         await self.output.write(self._stream)
