@@ -19,6 +19,7 @@ from msgspec import Raw, msgpack
 from swactor_core import Address, Reply
 
 from .._errors import ErrorText, MessageError, RemoteError, as_text
+from .custom import Codec, Entry
 from .hints import PLAIN
 from .shapes import SHORT, Shape
 
@@ -95,8 +96,10 @@ _QUICK_SCALARS: dict[type, Callable[[Any], Any]] = {
 class Catalog:
     """A node's message classes, and the enumerations that their annotations name."""
 
-    def __init__(self, classes: Iterable[type]) -> None:
-        pending = list(classes)
+    def __init__(self, classes: Iterable[Entry]) -> None:
+        self.entries = list(classes)
+        """What was given in `messages=`."""
+        pending = [entry.cls if isinstance(entry, Codec) else entry for entry in self.entries]
         for cls in pending:
             if not isinstance(cls, type):
                 raise TypeError(f"messages= takes a list of classes, not {cls!r}")
