@@ -84,7 +84,7 @@ def main(argv: list[str] | None = None) -> int:
         for row in rows:
             start = monotonic()
             runner.measure(row, options.repeats or ROUNDS)
-            if name == "targets":
+            if name == "targets" and any(bar.target for bar in row.bars):
                 runner.measure(row.judged(), options.repeats or JUDGED_ROUNDS)
             print(f"{name} {row.key}: {monotonic() - start:.1f} s", file=sys.stderr)
         print(f"\n### {SUITES[name].title}\n")

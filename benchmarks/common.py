@@ -23,7 +23,11 @@ ROUNDS = 10
 CRUNCH = 200_000
 """The length of one CPU-bound job."""
 DELAY = 0.001
-"""The length of every timer, in seconds."""
+"""The length of every timer that fires, in seconds."""
+HOUR = 3600
+"""The length of every timer and timeout that does not."""
+AT_ONCE = 100
+"""How many short-lived children live side by side."""
 
 
 class Meter:
@@ -116,6 +120,11 @@ def batches(n: int, size: int) -> Iterator[range]:
 def children(index: int, n: int) -> range:
     """The children of one node in a tree of `n`, ten to a parent."""
     return range(10 * index + 1, min(10 * index + 11, n))
+
+
+def tenths(numbers: range) -> list[range]:
+    """Deal numbers out into ten parts, or into fewer if there are not ten."""
+    return [numbers[first::10] for first in range(min(10, len(numbers)))]
 
 
 def cancel_most(timers: Sequence[Any], keep: int) -> None:

@@ -11,13 +11,16 @@ from typing import Any
 
 from .common import Meter
 
-_PARTS = (".messaging", ".operations", ".remote")
+_PARTS = {
+    "swactor": (".messaging", ".operations", ".applications", ".remote"),
+    "trio": (".messaging", ".operations", ".remote"),
+}
 _ON_TRIO = ("swactor", "trio")
 
 
 def _find(side: str, name: str) -> Any:
     # One module at a time, so that a run loads no more than it needs.
-    for part in _PARTS if side in _ON_TRIO else ("",):
+    for part in _PARTS.get(side, ("",)):
         if found := getattr(import_module(f"benchmarks.on_{side}{part}"), name, None):
             return found
     raise LookupError(f"{side} has no workload named {name!r}")

@@ -1,4 +1,5 @@
 #!/usr/bin/env escript
+%%! +P 2000000
 %% Erlang's bare processes, compiled. The node is not distributed, so it opens no socket.
 %% Arguments and output are those of measure.py.
 -mode(compile).
@@ -35,6 +36,9 @@ prepare(ask, N, [Tasks]) ->
     Echo = spawn(fun echo/0),
     Start = fun(First) -> spawn(fun() -> Out ! client(Echo, First, N, Tasks, 0) end) end,
     fun() -> lists:sum([answer() || _ <- lists:map(Start, lists:seq(0, Tasks - 1))]) end;
+prepare(skynet, N, []) ->
+    Out = self(),
+    fun() -> spawn(fun() -> skynet(Out, 0, 1, N) end), answer() end;
 prepare(spawn, N, [Batch]) ->
     Tally = atomics:new(2, []),
     fun() -> spawn_batches(Tally, 0, N, Batch), atomics:get(Tally, 1) end.
@@ -66,6 +70,14 @@ client(Echo, Value, N, Step, Total) ->
     Ref = make_ref(),
     Echo ! {self(), Ref, Value},
     receive {Ref, Answer} -> client(Echo, Value + Step, N, Step, Total + Answer) end.
+
+%% Sums the numbers below N, from First in steps of Step.
+skynet(Parent, First, Step, N) when First + Step >= N -> Parent ! First;
+skynet(Parent, First, Step, N) ->
+    Me = self(),
+    Firsts = lists:seq(First, min(First + 9 * Step, N - 1), Step),
+    Children = [spawn(fun() -> skynet(Me, Own, 10 * Step, N) end) || Own <- Firsts],
+    Parent ! lists:sum([answer() || _ <- Children]).
 
 spawn_batches(_, N, N, _) -> ok;
 spawn_batches(Tally, First, N, Batch) ->

@@ -6,7 +6,7 @@ from time import perf_counter
 from types import SimpleNamespace
 from typing import Any
 
-from .common import Echo, Meter, Tally, batches
+from .common import AT_ONCE, HOUR, Echo, Meter, Tally, batches, tenths
 
 
 async def ring(meter: Meter, n: int, size: int) -> int:
@@ -66,6 +66,18 @@ async def ask(meter: Meter, n: int, tasks: int = 1) -> int:
 ingress, actor_ask = counting, ask
 
 
+async def timed_ask(meter: Meter, n: int) -> int:
+    inbox: Queue[Echo] = Queue()
+    future, _task = asyncio.get_running_loop().create_future, create_task(_echo(inbox))
+    total = 0
+    with meter.timed():
+        for value in range(n):
+            inbox.put_nowait(Echo(value, reply := future()))
+            async with asyncio.timeout(HOUR):
+                total += await reply
+    return total
+
+
 async def ask_latency(meter: Meter, n: int) -> int:
     inbox: Queue[Echo] = Queue()
     future, _task = asyncio.get_running_loop().create_future, create_task(_echo(inbox))
@@ -94,6 +106,94 @@ async def spawn(meter: Meter, n: int, batch: int) -> int:
                 inbox.put_nowait(value)
             await tally.done.wait()
     return tally.total
+
+
+async def skynet(meter: Meter, n: int, bare_leaves: int = 0) -> int:
+    """With `bare_leaves`, a leaf is no actor but a task that nothing could send to."""
+
+    def start(numbers: range, parent: Queue[int]) -> asyncio.Task[None]:
+        inbox = parent if bare_leaves and len(numbers) == 1 else Queue()
+        return create_task(node(numbers, inbox, parent))
+
+    async def node(numbers: range, inbox: Queue[int], parent: Queue[int]) -> None:
+        if len(numbers) == 1:
+            parent.put_nowait(numbers[0])
+            return
+        tasks, total = [start(part, inbox) for part in tenths(numbers)], 0
+        for _ in tasks:
+            total += await inbox.get()
+        parent.put_nowait(total)
+
+    out: Queue[int] = Queue()
+    with meter.timed():
+        await start(range(n), out)
+        return await out.get()
+
+
+async def churn(meter: Meter, n: int) -> int:
+    async def request(inbox: Queue[int]) -> None:
+        answers.put_nowait(await inbox.get())
+
+    def begin(value: int) -> None:
+        inbox: Queue[int] = Queue()
+        living[value] = create_task(request(inbox))
+        inbox.put_nowait(value)
+
+    answers: Queue[int] = Queue()
+    living: dict[int, asyncio.Task[None]] = {}  # The loop holds its tasks only weakly.
+    total = 0
+    with meter.timed():
+        for value in range(min(n, AT_ONCE)):
+            begin(value)
+        for following in range(AT_ONCE, n + AT_ONCE):
+            total += (value := await answers.get())
+            del living[value]
+            if following < n:
+                begin(following)
+    return total
+
+
+async def _session(value: int, inbox: Queue[None], started: Tally, ended: Tally) -> None:
+    """Ends after an hour or when cancelled, and starts again if it fails."""
+    while True:
+        timer = asyncio.get_running_loop().call_later(HOUR, inbox.put_nowait, None)
+        try:
+            started.add(0)
+            return await inbox.get()
+        except Exception:
+            continue
+        finally:
+            timer.cancel()
+            ended.add(value)
+
+
+async def _start_sessions(n: int, batch: int, ended: Tally) -> list[asyncio.Task[None]]:
+    started, tasks = Tally(), []
+    for values in batches(n, batch):
+        started.expect(len(values), asyncio.Event())
+        tasks += [create_task(_session(value, Queue(), started, ended)) for value in values]
+        await started.done.wait()
+    return tasks
+
+
+async def _end_sessions(tasks: list[asyncio.Task[None]], ended: Tally) -> int:
+    for task in tasks:
+        task.cancel()
+    await ended.done.wait()
+    return ended.total
+
+
+async def sessions(meter: Meter, n: int) -> int:
+    ended = Tally(n, asyncio.Event())
+    with meter.timed():
+        return await _end_sessions(await _start_sessions(n, n, ended), ended)
+
+
+async def idle_sessions(meter: Meter, n: int, batch: int) -> int:
+    ended = Tally(n, asyncio.Event())
+    with meter.timed():
+        tasks = await _start_sessions(n, batch, ended)
+    return await _end_sessions(tasks, ended)
 
 
 async def savina(meter: Meter, n: int, program: int) -> int:

@@ -9,7 +9,7 @@ from importlib.metadata import version
 from math import floor, log10
 from pathlib import Path
 
-from .rows import RIVALS, Bar, Row, Run
+from .rows import GROWTH, RIVALS, Bar, Row, Run
 from .runner import Runner
 
 TIMES = "\N{MULTIPLICATION SIGN}"
@@ -103,12 +103,13 @@ def _against_size(runner: Runner, rows: list[Row]) -> str:
         cells = [row.title]
         for run in (small, row.ours):
             cells += [f"{run.n:,}", _figure(runner, row, run, as_rate=False)]
-        for figure in (row.figure, "own time" if row.figure == "time" else row.figure):
-            ratio = runner.ratio(row.reading(figure), label)
-            cells.append(times(ratio and 1 / ratio))
-        return cells
+        figures = (row.figure, "own time" if row.figure == "time" else row.figure)
+        ratios = [runner.ratio(row.reading(figure), label) for figure in figures]
+        growths = [ratio and 1 / ratio for ratio in ratios]
+        return [*cells, *map(times, growths), _verdict(GROWTH, growths[0])]
 
     head = ["Workload", "Operations", "Each", "Ten times as many", "Each", "Growth", "Without GC"]
+    head.append(f"Met (target {GROWTH.target}{TIMES}, goal {GROWTH.goal}{TIMES})")
     return _table(head, map(line, rows))
 
 

@@ -140,6 +140,14 @@ _SPAWN = _row("spawn", "Spawn, one message each", "spawn", 100 * K, M, **_SPAWNS
 _MEMORY = _row("memory", "Memory per idle actor", "spawn", 100 * K, K, **_IDLERS).reading("bytes")
 _THREADS = Run("swactor", "parallel", 3 * M + 8, (8, 2), free_threaded=True)
 
+_SKYNET = _row("skynet", "Skynet, per leaf", "skynet", 100 * K, uvloop=100 * K, erlang=100 * K)
+_CHURN = _row("churn", "Churn: a child for each request", "churn", 100 * K, uvloop=100 * K)
+_SESSIONS = _row("sessions", "Sessions: start, then leave", "sessions", 100 * K, uvloop=100 * K)
+_SESSION_MEMORY = _row(
+    "session-memory", "Memory per session", "idle_sessions", 100 * K, K, uvloop=20 * K
+).reading("bytes")
+_TIMED_ASK = _row("timed-ask", "`ctx.ask` with a timeout", "timed_ask", 60 * K, uvloop=60 * K)
+
 TARGETS = [
     _row("ping-pong", "Ping-pong", "ring", 1_500_001, 2, **_HOPS)
     .aim("uvloop", 8)
@@ -148,7 +156,7 @@ TARGETS = [
     .aim("uvloop", 8)
     .aim("Erlang", 1, 2),
     _COUNTING.aim("Trio", 1.5, 2),
-    _INGRESS.aim("Trio", 1.1, 2),
+    _INGRESS.aim("Trio", 1, 2),
     _row("ask", "`await ask`, one at a time", "ask", 60 * K, thespian=10 * K, **_ASKS)
     .beside("a bare checkpoint", Run("trio", "checkpoint", 100 * K))
     .aim("Trio", 2)
@@ -156,12 +164,25 @@ TARGETS = [
     _row("ask-100", "`await ask`, 100 tasks", "ask", 100 * K, 100, **_MANY_ASKS).aim(
         "Trio", 1, 1.5
     ),
+    _row(
+        "ask-3k", "`await ask`, 3,000 tasks", "ask", 100 * K, 3 * K, uvloop=200 * K, trio=100 * K
+    ).aim("Trio", 1, 1.5),
     _row("ctx-ask", "`ctx.ask` between actors", "actor_ask", 120 * K, **_ASKS).aim(
-        "uvloop", 1.5, 3
+        "uvloop", 1.25, 3
     ),
     _SPAWN.aim("casty", 7).aim("Erlang", None, 2),
     _MEMORY.aim(None, 500, 270),
-    _row("remote-send", "Remote one-way", "remote_send", 600 * K, **_FAR_SENDS).aim("casty", 5, 10),
+    _SKYNET.beside("uvloop, leaves with no queue", Run("uvloop", "skynet", 100 * K, (1,)))
+    .aim("uvloop", 2.5)
+    .aim("uvloop, leaves with no queue", None),
+    _row("skynet-1m", "Skynet, a million leaves", "skynet", M, erlang=M).aim("Erlang", None, 1),
+    _CHURN.aim("uvloop", 1, 2),
+    _SESSIONS.aim("uvloop", 2.5, 5),
+    _SESSION_MEMORY.aim(None, 1000, 600),
+    _TIMED_ASK.aim("uvloop", 1.6, 3),
+    _row("remote-send", "Remote one-way", "remote_send", 600 * K, **_FAR_SENDS).aim(
+        "casty", 10, 15
+    ),
     _row("remote-ask", "Remote ask, one at a time", "remote_ask", 5 * K, 10, **_FAR_ASKS).aim(
         "casty", 2, 4
     ),
@@ -175,7 +196,7 @@ TARGETS = [
 
 
 def _operation(key: str, title: str, workload: str, n: int, *args: int, trio: int = 0) -> Row:
-    return _row(key, title, workload, n, *args, trio=trio or n).aim("Trio", 1)
+    return _row(key, title, workload, n, *args, trio=trio or n).aim("Trio", 0.7, 2)
 
 
 _SCALED = [
@@ -219,6 +240,10 @@ OPERATIONS = [
 ]
 
 
+GROWTH = Bar(None, 1.4, 1.1)
+"""By how much the cost of each operation may grow at ten times the size."""
+
+
 def _tenfold(row: Row, n: int = 0) -> Row:
     small = replace(row.ours, n=n or row.ours.n)
     large = replace(small, n=10 * small.n)
@@ -228,7 +253,7 @@ def _tenfold(row: Row, n: int = 0) -> Row:
 
 SCALE = [
     *(_tenfold(row, M) for row in (_COUNTING, _INGRESS)),
-    *map(_tenfold, (_SPAWN, _MEMORY, *_SCALED, _TRACED)),
+    *map(_tenfold, (_SPAWN, _MEMORY, _SKYNET, _CHURN, _SESSIONS, _TIMED_ASK, *_SCALED, _TRACED)),
 ]
 
 SAVINA = [

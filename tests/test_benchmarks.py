@@ -11,17 +11,18 @@ from benchmarks.chart import AHEAD, BEHIND, chart
 from benchmarks.measure import measure
 from benchmarks.report import TIMES, tables
 from benchmarks.rows import SUITES, TARGETS, Row, Run
-from benchmarks.runner import RunError, Runner, check
+from benchmarks.runner import RunError, Runner, check, installed
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 
+SIDES = [side for side in ("trio", "uvloop") if installed(side)] + ["swactor"]
 SLOW = ("importing", "pool", "remote_ask")
 TINY = {
     replace(run, n=1 if run.workload in SLOW else 487, free_threaded=False): row.figure
     for suite in SUITES.values()
     for row in suite.rows
     for run in row.runs()
-    if run.side in ("swactor", "trio") and max(run.args, default=0) < 1 << 20
+    if run.side in SIDES and max(run.args, default=0) < 1 << 20
 }
 
 
@@ -64,7 +65,9 @@ def test_growth_is_shown_with_and_without_the_garbage_collector():
     runner = Runner(
         samples={run: [{"time": whole, "own time": own}] for run, (whole, own) in costs}
     )
-    assert "| 600 ns | 3.00x | 1.50x |" in tables(runner, "scale", [row]).replace(TIMES, "x")
+    assert "| 600 ns | 3.00x | 1.50x | **no** |" in tables(runner, "scale", [row]).replace(
+        TIMES, "x"
+    )
 
 
 def test_the_command_prints_what_was_chosen_and_names_what_it_skips(capsys, tmp_path):

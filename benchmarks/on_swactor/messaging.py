@@ -11,7 +11,7 @@ from outcome import Maybe
 from swactor_core import Actor, Address, Ctx, RuntimeConfig
 from swactor_trio import open_runtime
 
-from ..common import Echo, Meter, Tally, batches
+from ..common import HOUR, Echo, Meter, Tally, batches
 from ..common_trio import time_sleeps
 
 
@@ -166,29 +166,33 @@ async def ask_latency(meter: Meter, n: int) -> int:
 class Asker(Actor[int]):
     """Asks for each number below the one it is sent, one at a time."""
 
-    def __init__(self, echo: Address[Echo], out: Address[int]) -> None:
-        self.echo, self.out, self.total = echo, out, 0
+    def __init__(self, echo: Address[Echo], out: Address[int], timeout: float | None) -> None:
+        self.echo, self.out, self.timeout, self.total = echo, out, timeout, 0
 
     def handle(self, ctx: Ctx[int], msg: int) -> None:
         self.left = msg - 1
-        ctx.ask(self.echo, Echo, self.left, then=self.answered)
+        ctx.ask(self.echo, Echo, self.left, then=self.answered, timeout=self.timeout)
 
     def answered(self, ctx: Ctx[int], result: Maybe[int]) -> None:
         self.total += result.unwrap()
         if self.left:
             self.left -= 1
-            ctx.ask(self.echo, Echo, self.left, then=self.answered)
+            ctx.ask(self.echo, Echo, self.left, then=self.answered, timeout=self.timeout)
         else:
             ctx.send(self.out, self.total)
 
 
-async def actor_ask(meter: Meter, n: int) -> Any:
+async def actor_ask(meter: Meter, n: int, timeout: float | None = None) -> Any:
     async with open_runtime() as runtime:
         out, answers = runtime.open_channel()
-        asker = runtime.spawn(Asker, runtime.spawn(Echoer), out)
+        asker = runtime.spawn(Asker, runtime.spawn(Echoer), out, timeout)
         with meter.timed():
             runtime.send_to(asker, n)
             return await answers.receive()
+
+
+async def timed_ask(meter: Meter, n: int) -> Any:
+    return await actor_ask(meter, n, HOUR)
 
 
 class Reporter(Actor[int]):
