@@ -101,6 +101,14 @@ class Route:
         """Call back once with the destination's error or `None`, when or if it has ended."""
         raise TypeError(f"{self.describe()} is not an actor, so it cannot be watched")
 
+    def stop(self) -> None:
+        """End the destination gracefully, after what was delivered so far."""
+        raise TypeError(f"{self.describe()} is not an actor, so it cannot be stopped")
+
+    def kill(self) -> None:
+        """End the destination now."""
+        raise TypeError(f"{self.describe()} is not an actor, so it cannot be killed")
+
 
 class ReplyRoute(Route):
     """The route behind a `Reply`. It ends once; `deliver` gives the answer.

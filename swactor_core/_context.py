@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, TypeVarTuple
 
 import outcome
 
-from ._address import Address, Reply, Route, not_an_address
+from ._address import Address, Reply, Route, not_an_address, route_of
 from ._events import Stopped
 from ._policies import Policy
 
@@ -51,8 +51,6 @@ class ContextInner(Protocol):
     ) -> Address[Any]: ...
     def fail_reply(self, reply: Reply[Any], error: Exception, /) -> None: ...
     def quit(self) -> None: ...
-    def stop(self, address: Address[Any], /) -> None: ...
-    def kill(self, address: Address[Any], /) -> None: ...
     def watch(self, address: Address[Any], then: Fn, /) -> Handle: ...
     def ask(
         self, to: Address[Any], make: Fn, args: Args, then: Fn, limit: float | None, pause: bool, /
@@ -160,11 +158,13 @@ class Ctx(Generic[M]):
         if addr is _SELF:
             self._live().quit()
         else:
-            self._live().stop(addr)
+            self._live()
+            route_of(addr).stop()
 
     def kill(self, addr: Address[Any]) -> None:
         """End an actor now: its mail becomes dead letters and its work is cancelled."""
-        self._live().kill(addr)
+        self._live()
+        route_of(addr).kill()
 
     def watch(self, addr: Address[Any], *, then: Callable[[Ctx[M], Stopped], object]) -> Handle:
         """Run `then` once, after that actor's last message, also if it has already ended."""

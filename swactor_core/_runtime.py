@@ -6,9 +6,9 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, TypeVarTuple
 
-from . import _statistics, _wiring
+from . import _statistics
 from ._actor import Actor
-from ._address import Address, Cancel, Reply, not_an_address
+from ._address import Address, Cancel, Reply, not_an_address, route_of
 from ._checks import check_count, check_plain
 from ._config import RuntimeConfig
 from ._engine import Clock, Engine
@@ -108,11 +108,11 @@ class Runtime:
 
     def stop(self, addr: Address[Any]) -> None:
         """End an actor gracefully: it handles what is queued, drains, and finishes its work."""
-        _wiring.stop(addr)
+        route_of(addr).stop()
 
     def kill(self, addr: Address[Any]) -> None:
         """End an actor now: its mail becomes dead letters and its work is cancelled."""
-        _wiring.kill(addr)
+        route_of(addr).kill()
 
     def lookup(self, name: str) -> Address[Any] | None:
         """The actor that has this name, or `None`."""

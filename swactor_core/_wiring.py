@@ -20,16 +20,6 @@ def local(address: Address[Any]) -> Cell:
     return route
 
 
-def stop(address: Address[Any]) -> None:
-    cell = local(address)
-    cell.worker.call(drain.stop, cell)
-
-
-def kill(address: Address[Any]) -> None:
-    cell = local(address)
-    cell.worker.call(end.kill, cell)
-
-
 class WiredCell(Cell):
     """A `Cell` that is also a `ContextInner`. Each function here takes the cell first."""
 
@@ -42,8 +32,6 @@ class WiredCell(Cell):
     request = asks.request
 
     quit = drain.quit
-    stop = staticmethod(stop)
-    kill = staticmethod(kill)
     watch = watches.watch
     ask = askers.ask
     ask_all = askers.ask_all
@@ -56,6 +44,12 @@ class WiredCell(Cell):
     stash = stash.stash
     join_group = names.join_group
     leave_group = names.leave_group
+
+    def stop(self) -> None:
+        self.worker.call(drain.stop, self)
+
+    def kill(self) -> None:
+        self.worker.call(end.kill, self)
 
     def spawn(
         self, factory: Fn, args: Args, name: str | None, policy: Policy | None, on: int | None, /
