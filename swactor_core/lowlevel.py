@@ -13,7 +13,8 @@ from ._context import Ctx, Handle
 from ._engine import Capability, Clock, Deposit, Done, Engine, Job, Worker
 from ._envelope import Envelope
 from ._events import DeadLetterReason
-from ._lifecycle import end
+from ._lifecycle import drain, end
+from ._lifecycle.shutdown import Gate, Shutdown
 from ._lifecycle.start import check_factory
 from ._lifecycle.steps import UrgentStep
 from ._policies import Delegate
@@ -59,9 +60,11 @@ __all__ = [
     "check_plain",
     "check_seconds",
     "dead_letter",
+    "drain_again",
     "expose_user_code",
     "failure_of",
     "forward",
+    "gate_shutdown",
     "new_ask",
     "refuse",
     "replies_in",
@@ -149,9 +152,33 @@ def dead_letter(
     runtime._system.reports.dead_letter(to, msg, reason, cause)
 
 
-def when_idle(runtime: Runtime, callback: Callable[[], object]) -> Cancel:
-    """Call back at an instant when there is no message to handle, and no ask or work pending."""
-    return runtime._idleness.wait(callback)
+def when_idle(
+    runtime: Runtime, callback: Callable[[], object], *, despite_asks: bool = False
+) -> Cancel:
+    """Call back at an instant when there is no message to handle, and no ask or work pending.
+
+    With `despite_asks`, pending asks and the mail of actors that wait to restart do not count.
+    """
+    return runtime._idleness.wait(callback, despite_asks=despite_asks)
+
+
+def gate_shutdown(runtime: Runtime, gate: Gate) -> None:
+    """Call `gate(retry)` before each step of a graceful shutdown, when idle despite asks.
+
+    A step stops an actor, fails asks that nothing can answer, or closes the runtime. It is taken
+    if every gate returns `True`. A gate that returns `False` calls `retry()` later, from any
+    thread, and is consulted again at the next idle instant. `abort` passes every gate.
+    """
+    runtime._shutdown.gates.append(gate)
+
+
+def drain_again(actor: Address[Any]) -> bool:
+    """During shutdown, queue one more `on_drain` for an actor. Return `False` if it has none."""
+    cell = local(actor)
+    if not cell.has("on_drain"):
+        return False
+    cell.worker.call(drain.drain_again, cell)
+    return True
 
 
 def when_shutdown(runtime: Runtime, callback: Callable[[], object]) -> None:
@@ -256,7 +283,7 @@ SHIELDED: tuple[Callable[..., Any], ...] = (
     *(Owned.cancel, Owned.release, WiredCell.fail),
     *(Cell.deliver, Cell.when_room, Cell.when_stopped, Cell.when_caught_up, tasks.deliver),
     *(ask, ask_all, dead_letter, when_idle, abort, when_ending, when_room_for),
-    *(Ask.__init__, when_shutdown, when_failed, when_closed),
+    *(Ask.__init__, when_shutdown, when_failed, when_closed, drain_again, Shutdown._retry),
     *(after_mail, forward, refuse, suspend, revive),
 )
 """The ways into the core's bookkeeping. Ctrl-C must not land in these, or in what they call."""

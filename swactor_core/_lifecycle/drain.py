@@ -49,6 +49,12 @@ def drain_for_shutdown(cell: Cell) -> None:
             cell.signal(Step(_drain_and_go_on))
 
 
+def drain_again(cell: Cell) -> None:
+    """Queue one more `on_drain` for an actor that is running."""
+    if cell.enliven().stage == RUNNING:
+        cell.signal(Step(_drain_if_running))
+
+
 def progress(cell: Cell) -> None:
     """Go on with an end, if nothing is left that it waits for."""
     life = cell.enliven()
@@ -68,6 +74,11 @@ def _drain_and_go_on(cell: Cell) -> None:
     life = cell.enliven()
     if life.stage == RUNNING and not life.drained:
         life.drained = True
+        _drain(cell)
+
+
+def _drain_if_running(cell: Cell) -> None:
+    if cell.enliven().stage == RUNNING:
         _drain(cell)
 
 

@@ -2,7 +2,8 @@
 
 Every actor drains. Then, each time that nothing is left to run, the newest top-level actor is
 stopped, so whatever it flushes has arrived before the next one closes. If nothing is left to run
-and it has not ended, it waits for asks that nobody can answer, and those fail.
+and it has not ended, it waits for asks that nobody can answer, and those fail. A gate can put each
+of these steps off, for as long as something outside the runtime may still have work for it.
 """
 
 import threading
@@ -17,6 +18,8 @@ from .._worker.worker import CoreWorker
 from .drain import drain_for_shutdown, stop
 from .end import kill
 from .idle import Idleness
+
+Gate = Callable[[Callable[[], None]], bool]
 
 
 class Milestone:
@@ -46,6 +49,8 @@ class Shutdown:
     def __init__(self, system: System, idleness: Idleness) -> None:
         self.error: BaseException | None = None
         self.begun, self.failed, self.closed = Milestone(), Milestone(), Milestone()
+        self.gates: list[Gate] = []
+        self._held: list[None] = []  # Holds one item while a gate is shut. Popping it is atomic.
         self._system = system
         self._lock = system.actors.lock
         self._idleness = idleness
@@ -83,6 +88,7 @@ class Shutdown:
                     if cell.parent is None:
                         cell.worker.call(kill, cell)
         self.begin()
+        self._retry()
         if error is not None:
             self.failed.reach()
 
@@ -96,8 +102,24 @@ class Shutdown:
         # Posted, so that it comes behind what the spawner is about to send.
         cell.worker.post(kill if self._killing else drain_for_shutdown, cell)
 
+    def _release(self) -> bool:
+        try:
+            self._held.pop()
+        except IndexError:
+            return False
+        return True
+
+    def _retry(self) -> None:
+        if self._release():
+            self._idleness.wait(self._step, despite_asks=True)
+
     def _step(self) -> None:
         system = self._system
+        self._held.append(None)  # First, since a gate or an abort may retry at any moment.
+        if not (self._killing or all(gate(self._retry) for gate in self.gates)):
+            return
+        if not self._release():
+            return
         if (stuck := self._stuck()) is not None:
             stuck.worker.post(_fail_asks, stuck)
         else:
