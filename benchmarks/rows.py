@@ -270,9 +270,13 @@ SAVINA = [
 
 _ASKED = _row("ask", "`await ask`", "ask_latency", 50 * K, uvloop=50 * K, trio=50 * K)
 _LATE = _row("late", "Timer lateness, actors saturated", "timer_lateness", 4 * M, 50, trio=200 * K)
+_BLOCKED = [
+    _row("blocking", "A blocking call's lateness, actors idle", "blocking_latency", 200, 0),
+    _row("blocking-busy", "The same beside a busy actor", "blocking_latency", 200, 1),
+]
 LATENCY = [
     replace(row, key=f"{row.key}-{figure}", title=f"{row.title}, {figure}", figure=figure)
-    for row in (_ASKED, _LATE)
+    for row in (_ASKED, _LATE, *_BLOCKED)
     for figure in ("median", "p99")
 ]
 

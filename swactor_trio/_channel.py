@@ -49,6 +49,10 @@ class ChannelRoute(Route):
     def depth(self) -> int:
         return self._unread
 
+    @property
+    def closed(self) -> bool:
+        return self._closed
+
     def has_room(self) -> bool:
         return not self._senders and self._admits()
 
@@ -84,10 +88,12 @@ class ChannelRoute(Route):
         self.receiver.close()
         self.end()
         for msg in unread:
-            self._refuse(msg)
+            self._put(msg)
 
     def _put(self, msg: Any) -> None:
         if self._closed:
+            with self._lock:
+                self._unread -= 1
             self._refuse(msg)
         else:
             self.sender.send_nowait(msg)

@@ -1,8 +1,10 @@
 """Trio's time, for the core."""
 
+import contextvars
 import math
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 import trio
 from trio.lowlevel import enable_ki_protection
@@ -28,7 +30,9 @@ class TrioClock:
         self._lock = threading.Lock()
         self._alarm = math.inf  # The task looks at the heap no later than this.
         self._sleep = trio.CancelScope()
-        nursery.start_soon(self._fire, name="swactor timers")
+        self._nursery = nursery
+        self._context = contextvars.copy_context()
+        self._has_task = False
 
     def now(self) -> float:
         return self._now()
@@ -47,6 +51,12 @@ class TrioClock:
 
     def _set_alarm(self) -> None:
         self._sleep.deadline = self._alarm
+        if not self._has_task:  # Not before the first timer, since many runtimes never set one.
+            self._has_task = True
+            with suppress(RuntimeError):  # The nursery has closed, so no timer is to fire.
+                self._context.run(
+                    lambda: self._nursery.start_soon(self._fire, name="swactor timers")
+                )
 
     @enable_ki_protection
     async def _fire(self) -> None:

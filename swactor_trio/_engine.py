@@ -1,16 +1,28 @@
 """The core's `Engine`, on Trio."""
 
+from collections.abc import Callable
+
 import trio
 
 from swactor_core.lowlevel import SHIELDED, Cancel, Capability, Deposit, Done, Job, Worker
 
-from ._inline import InlineLoop, Slicer
+from ._inline import InlineLoop
 from ._jobs import Jobs
+from ._lending import Lender
 from ._portal import Portal
+from ._signals import guard_polls
 from ._threaded import ThreadLoop
 
 for _function in SHIELDED:
     trio.lowlevel.enable_ki_protection(_function)
+
+
+@trio.lowlevel.enable_ki_protection
+async def _serve(loop: InlineLoop | ThreadLoop, release_guard: Callable[[], None]) -> None:
+    try:
+        await loop.serve()
+    finally:
+        release_guard()
 
 
 class TrioEngine:
@@ -25,7 +37,7 @@ class TrioEngine:
     def __init__(self, nursery: trio.Nursery, *, threaded: bool = False) -> None:
         self._threaded = threaded
         self._portal = Portal()
-        self._slicer = Slicer()
+        self._lender = Lender()
         self._jobs = Jobs(nursery, self._portal)
 
     def host_worker(self, worker: Worker) -> Deposit:
@@ -33,8 +45,8 @@ class TrioEngine:
         if self._threaded:
             loop = ThreadLoop(worker, self._portal, self._jobs.context.copy())
         else:
-            loop = InlineLoop(worker, self._slicer, self._portal)
-        self._jobs.start_soon(loop.serve, name=f"swactor worker {worker.index}")
+            loop = InlineLoop(worker, self._lender, self._portal)
+        self._jobs.start_soon(_serve, loop, guard_polls(), name=f"swactor worker {worker.index}")
         return loop.deposit
 
     def spawn(self, job: Job, done: Done) -> Cancel:

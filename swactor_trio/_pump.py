@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, AsyncIterable, Callable
 from functools import partial
+from time import perf_counter
 from typing import TypeVar
 
 import outcome
@@ -16,6 +17,8 @@ M = TypeVar("M")
 T = TypeVar("T")
 
 _ITEMS_PER_CHECKPOINT = 256
+_BURST_GAP = 1.5e-6
+"""Items that come closer together than this are cheaper to handle in a batch than one by one."""
 
 
 class _Pump(Handle):
@@ -51,10 +54,15 @@ def pump(
     handle = _Pump()
 
     async def pumping() -> None:
-        count = 0
+        count, last_sent = 0, 0.0
         try:
             async for item in source:
-                runtime._slicer.hand(deliver, wrap(item))
+                msg = wrap(item)
+                if perf_counter() - last_sent < _BURST_GAP:
+                    deliver(msg)
+                else:
+                    runtime._lender.lend(deliver, msg)
+                last_sent = perf_counter()
                 count += 1
                 if not route.has_room():
                     while not handle.parts:  # With threads, this task can outrun `pump`.

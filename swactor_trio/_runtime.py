@@ -43,7 +43,7 @@ class TrioRuntime(Runtime):
     def __init__(self, config: RuntimeConfig | None, engine: TrioEngine, clock: Clock) -> None:
         super().__init__(config, engine, clock)
         self._portal = engine._portal
-        self._slicer = engine._slicer
+        self._lender = engine._lender
         self._jobs = engine._jobs
         self._channel_serials = itertools.count(1)
         self._channels: weakref.WeakValueDictionary[int, ChannelRoute]
@@ -60,11 +60,12 @@ class TrioRuntime(Runtime):
         """
         await checkpoint_if_cancelled()
         ask = new_ask(self, make, args)
-        self._slicer.lead(ask, to)
+        self._lender.lend_to_ask(ask, to)
         if (ending := ask.outcome) is not None:
             del ask  # Freed while it is still in the cache.
             await cancel_shielded_checkpoint()
         elif ask.notify((waiter := Waiter(self._portal)).wake):
+            self._lender.ask_queued()
             ending = await waiter.wait(ask.cancel)
         while ending is None:  # Another thread is ending it just now.
             await cancel_shielded_checkpoint()
@@ -102,7 +103,7 @@ class TrioRuntime(Runtime):
         route = route_of(to)
         lowlevel.check_open(self)
         if route.has_room():
-            self._slicer.hand(route.deliver, msg)
+            self._lender.lend(route.deliver, msg)
             await cancel_shielded_checkpoint()
             return
         waiter = Waiter(self._portal)
@@ -146,14 +147,9 @@ class TrioRuntime(Runtime):
         self._channels[route.serial] = route
         return Address(route), Receiver(route)
 
-    @enable_ki_protection
     def _lend(self, fn: Callable[[*Ts], T], *args: *Ts) -> T:
-        """Call `fn`, and then give the parked workers that it sent to their turns in this task."""
-        self._slicer.borrow()
-        try:
-            return fn(*args)
-        finally:
-            self._slicer.run()
+        """Return `fn(*args)`, after giving turns to the parked workers that it sent to."""
+        return self._lender.lend(fn, *args)
 
     @enable_ki_protection
     async def _wait_for(

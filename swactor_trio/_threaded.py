@@ -1,6 +1,9 @@
-"""Workers that each run on a thread of their own."""
+"""The loop of a worker that has a thread of its own.
 
-import sys
+The thread waits on a queue. A Trio task waits for the thread, so that it cannot outlive the
+engine's nursery.
+"""
+
 import time
 from contextvars import Context
 from functools import partial
@@ -11,10 +14,10 @@ from trio.lowlevel import enable_ki_protection
 
 from swactor_core.lowlevel import Envelope, Worker
 
-from ._jobs import join
+from ._gil import has_gil
 from ._portal import Portal, Waiter
 
-_NAP = 0.05
+_FREEING_INTERVAL = 0.05
 
 
 class ThreadLoop:
@@ -26,19 +29,22 @@ class ThreadLoop:
         self.deposit = self._inbox.put  # Unbounded, and safe in a finalizer.
         backoff = worker.config.backoff
         self._portal = portal
-        self._has_gil = getattr(sys, "_is_gil_enabled", lambda: True)()
+        self._has_gil = has_gil()
         self._spins, self._yields = backoff.spins, backoff.yields
-        self._ended = Waiter(portal)
+        self._ended: Waiter = Waiter(portal)
         # Now and not from `serve`, so that it runs even if Trio does not get another turn.
         run, name = partial(context.run, self._loop), f"swactor worker {worker.index}"
         trio.lowlevel.start_thread_soon(run, self._ended.wake, name)
 
     @enable_ki_protection
     async def serve(self) -> None:
-        await join(self._wait, self._inbox)
+        """Wait for the thread to end. If cancelled, tell it to end and wait on."""
+        (ended,) = await self._ended.wait(self._tell_to_end)
+        ended.unwrap()
 
-    async def _wait(self) -> None:
-        (await self._ended.wait(lambda: False))[0].unwrap()
+    def _tell_to_end(self) -> bool:
+        self._inbox.put(None)
+        return False
 
     def _loop(self) -> None:
         worker, empty = self._worker, self._inbox.empty
@@ -60,9 +66,11 @@ class ThreadLoop:
             if not empty():
                 return get()
             time.sleep(0)
-        while not self._has_gil and self._worker.asks_pending():  # Which says why.
+        # Without the GIL, a forgotten `Reply` is freed only when the thread that made it runs. So
+        # this thread and Trio's wake now and then while an ask is pending.
+        while not self._has_gil and self._worker.asks_pending():
             try:
-                return get(timeout=_NAP)
+                return get(timeout=_FREEING_INTERVAL)
             except Empty:
                 self._portal.soon(bool)
         return get()

@@ -16,7 +16,7 @@ from benchmarks.runner import RunError, Runner, check, installed
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 
 SIDES = [side for side in ("trio", "uvloop") if installed(side)] + ["swactor"]
-SLOW = ("importing", "pool", "remote_ask")
+SLOW = ("blocking_latency", "importing", "pool", "remote_ask")
 TINY = {
     replace(run, n=1 if run.workload in SLOW else 487, free_threaded=False): row.figure
     for suite in SUITES.values()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from time import perf_counter, sleep
 from typing import Any
 
 import trio
@@ -84,6 +85,33 @@ async def tasks(meter: Meter, n: int, blocking: int) -> int:
 
     tally = Tally(n, trio.Event())
     return await _from_start(meter, tally, begin)
+
+
+class Sleeper(Actor[Echo]):
+    """Answers after a blocking call."""
+
+    def handle(self, ctx: Ctx[Echo], msg: Echo) -> None:
+        ctx.spawn_blocking(sleep, DELAY, then=lambda ctx, _: ctx.send(msg.reply_to, msg.value))
+
+
+class Spinner(Actor[None]):
+    def handle(self, ctx: Ctx[None], msg: None) -> None:
+        ctx.send(ctx.self_addr, None)
+
+
+async def blocking_latency(meter: Meter, n: int, busy: int) -> int:
+    total, samples = 0, []
+    async with open_runtime() as runtime:
+        sleeper, spinner = runtime.spawn(Sleeper), runtime.spawn(Spinner)
+        if busy:
+            runtime.send_to(spinner, None)
+        for value in range(n):
+            due = perf_counter() + DELAY
+            total += await runtime.ask(sleeper, Echo, value)
+            samples.append(perf_counter() - due)
+        runtime.kill(spinner)
+    meter.latencies(samples)
+    return total
 
 
 async def watch(meter: Meter, n: int) -> int:

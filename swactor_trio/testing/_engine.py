@@ -54,6 +54,8 @@ class SimulatedEngine(TrioEngine):
                 if previous is not None:
                     with trio.CancelScope(shield=True):
                         await previous.wait()
+                if job.last:  # It only lets go of the thread, so it must not need a new one.
+                    return job.run()
                 return await trio.to_thread.run_sync(
                     job.run, limiter=trio.CapacityLimiter(math.inf)
                 )

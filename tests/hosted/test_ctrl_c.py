@@ -1,9 +1,11 @@
 """A real SIGINT ends a real process's runtime cleanly, whatever it is doing."""
 
+import os
 import random
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 
@@ -93,7 +95,12 @@ async def test_bookkeeping_is_shielded_from_ctrl_c_and_user_code_is_not():
 
 
 async def test_every_task_of_the_runtimes_own_is_shielded():
+    def begin(ctx):
+        ctx.send_every(60, id)
+        ctx.spawn_blocking(int, pinned=True)
+
     async with open_runtime(threaded=True) as runtime:
+        runtime.send_to(runtime.spawn(Bare), begin)
         await runtime.wait_idle()
         await trio.testing.wait_all_tasks_blocked()
         tasks = [trio.lowlevel.current_task()]
@@ -102,3 +109,23 @@ async def test_every_task_of_the_runtimes_own_is_shielded():
         assert len(tasks) >= 5
         for task in tasks[1:]:
             assert _CODE_KI_PROTECTION_STATUS_WMAP[task.coro.cr_code]
+
+
+@pytest.mark.parametrize("mode", ["inline", "threaded"])
+def test_no_handled_signal_makes_trio_miss_a_wake_up(mode):
+    command = [sys.executable, Path(__file__).with_name("signalled.py"), mode]
+    assert subprocess.check_output(command, text=True, timeout=20) == "done\n"
+
+
+async def test_a_signal_wakes_nested_runtimes_that_sleep_and_none_stays_blocked_after_them():
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+    async with open_runtime(threaded=True):
+        async with open_runtime(threaded=True):
+            with trio.open_signal_receiver(signal.SIGUSR1) as signals:
+                sender = threading.Timer(0.02, os.kill, (os.getpid(), signal.SIGUSR1))
+                sender.start()
+                assert await anext(signals) == signal.SIGUSR1
+                sender.join()
+        await trio.sleep(0.001)
+        assert signal.pthread_sigmask(signal.SIG_BLOCK, ()) == before
+    assert signal.pthread_sigmask(signal.SIG_BLOCK, ()) == before
