@@ -9,9 +9,11 @@ would beside any other Python code.
 
 import math
 import sys
+import threading
 import time
 
 _LONG_ENOUGH_TO_WAKE = 20e-6
+_INTERVALS_WHEN_ALONE = 10
 
 
 def has_gil() -> bool:
@@ -29,7 +31,9 @@ class GilSharing:
     def share(self) -> None:
         """Sleep for an instant, unless this thread has been asleep for much of the time anyway."""
         interval, worked = sys.getswitchinterval(), time.thread_time()
-        if worked - self._worked > interval / 2:
+        # Threads that C code started are not counted, so it sleeps even when it seems to be alone.
+        enough = interval / 2 if threading.active_count() > 1 else interval * _INTERVALS_WHEN_ALONE
+        if worked - self._worked > enough:
             self._worked = worked
             time.sleep(_LONG_ENOUGH_TO_WAKE)
         self.due = time.perf_counter() + interval

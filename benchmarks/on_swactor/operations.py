@@ -94,22 +94,25 @@ class Sleeper(Actor[Echo]):
         ctx.spawn_blocking(sleep, DELAY, then=lambda ctx, _: ctx.send(msg.reply_to, msg.value))
 
 
-class Spinner(Actor[None]):
-    def handle(self, ctx: Ctx[None], msg: None) -> None:
-        ctx.send(ctx.self_addr, None)
+class Spinner(Actor[trio.Event]):
+    """Keeps sending an event to itself until that is set."""
+
+    def handle(self, ctx: Ctx[trio.Event], msg: trio.Event) -> None:
+        if not msg.is_set():
+            ctx.send(ctx.self_addr, msg)
 
 
 async def blocking_latency(meter: Meter, n: int, busy: int) -> int:
     total, samples = 0, []
     async with open_runtime() as runtime:
-        sleeper, spinner = runtime.spawn(Sleeper), runtime.spawn(Spinner)
+        sleeper, finished = runtime.spawn(Sleeper), trio.Event()
         if busy:
-            runtime.send_to(spinner, None)
+            runtime.send_to(runtime.spawn(Spinner), finished)
         for value in range(n):
             due = perf_counter() + DELAY
             total += await runtime.ask(sleeper, Echo, value)
             samples.append(perf_counter() - due)
-        runtime.kill(spinner)
+        finished.set()
     meter.latencies(samples)
     return total
 
