@@ -1,4 +1,9 @@
-"""An address whose messages plain Trio code receives."""
+"""An address whose messages plain Trio code receives.
+
+Any thread may deliver. A message counts as unread from that moment, so that senders see the right
+depth while it is still on its way to Trio's thread. Once the channel has closed, whatever arrives
+is a dead letter, and nobody is left waiting for room.
+"""
 
 import math
 import threading
@@ -104,7 +109,9 @@ class ChannelRoute(Route):
     def _admits(self) -> bool:
         return self._closed or self._unread < self._runtime.config.actor_max_messages
 
-    def _enlist(self, table: dict[object, Any], callback: Callable[[], object]) -> Cancel:
+    def _enlist(
+        self, table: dict[object, Callable[[], object]], callback: Callable[[], object]
+    ) -> Cancel:
         key = object()
         self._portal.call(table.__setitem__, key, callback)
         self._portal.call(self._notify)

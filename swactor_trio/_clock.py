@@ -1,4 +1,8 @@
-"""Trio's time, for the core."""
+"""Trio's time, for the core.
+
+All timers share one heap and one task, because Trio wakes sleepers with equal deadlines in random
+order. The task sleeps until the alarm, and a timer that is due sooner moves the alarm forward.
+"""
 
 import contextvars
 import math

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from inspect import isawaitable
 from types import CoroutineType
-from typing import Any, Generic, TypeVar
+from typing import Generic, TypeVar
 
 import trio
 
@@ -17,6 +17,7 @@ from ._portal import Waiter
 from ._runtime import current_runtime
 from ._shield import shielded
 
+M = TypeVar("M")
 T = TypeVar("T")
 
 _NOT_ASYNC = "an Outbox takes an async function, such as stream.send_all, not {!r}"
@@ -33,7 +34,7 @@ class Outbox(Generic[T]):
 
     def __init__(
         self,
-        ctx: Ctx[Any],
+        ctx: Ctx[M],
         async_send: Callable[[T], Awaitable[object]],
         *,
         limit: int,
@@ -53,7 +54,7 @@ class Outbox(Generic[T]):
         self._lock = threading.Lock()  # The actor may be on another thread than the task.
         self._items: deque[T] = deque()  # The first may be half written.
         self._closed = False
-        self._parked: Waiter | None = None
+        self._parked: Waiter[()] | None = None
         self._written = 0
         self._flushes: list[tuple[int, trio.Event]] = []
         self._writing = trio.CancelScope()
@@ -77,7 +78,7 @@ class Outbox(Generic[T]):
             parked.wake()
         return True
 
-    def _begin_flush(self, ctx: Ctx[Any], _: Ending) -> None:
+    def _begin_flush(self, ctx: Ctx[M], _: Ending) -> None:
         if self._items:
             ctx.spawn_task(self._flush)
 
@@ -110,7 +111,7 @@ class Outbox(Generic[T]):
         finally:
             self._close()
 
-    def _park(self) -> Waiter | None:
+    def _park(self) -> Waiter[()] | None:
         with self._lock:
             self._parked = None if self._items else Waiter(self._runtime._portal)
             return self._parked

@@ -1,13 +1,20 @@
-"""Getting onto Trio's thread from anywhere, and waiting there for a callback."""
+"""Getting onto Trio's thread from anywhere, and waiting there for a callback.
+
+The core calls back on whichever thread it happens to run, while Trio's objects may be touched on
+Trio's thread only. Every such callback passes through a `Portal`. Its calls keep their order, also
+between those that were queued by another thread and those that Trio's thread makes directly.
+"""
 
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from threading import get_ident
-from typing import Any
+from typing import Generic, TypeVarTuple
 
 import trio
 from trio.lowlevel import enable_ki_protection
+
+Ts = TypeVarTuple("Ts")
 
 
 class Portal:
@@ -19,11 +26,11 @@ class Portal:
     def __init__(self) -> None:
         self.thread = get_ident()
         self._token = trio.lowlevel.current_trio_token()
-        self._pending: deque[tuple[Callable[..., object], tuple[Any, ...]]] = deque()
+        self._pending: deque[tuple[Callable[..., object], tuple[object, ...]]] = deque()
         self._scheduled = False
 
     @enable_ki_protection
-    def call(self, fn: Callable[..., object], *args: Any) -> None:
+    def call(self, fn: Callable[..., object], *args: object) -> None:
         """Run `fn(*args)`: at once on Trio's thread, and otherwise soon."""
         if get_ident() != self.thread:
             self.soon(fn, *args)
@@ -33,7 +40,7 @@ class Portal:
         fn(*args)
 
     @enable_ki_protection
-    def soon(self, fn: Callable[..., object], *args: Any) -> None:
+    def soon(self, fn: Callable[..., object], *args: object) -> None:
         """Run `fn(*args)` soon. Safe in a finalizer. A burst costs one wake-up."""
         self._pending.append((fn, args))
         if not self._scheduled:
@@ -51,7 +58,7 @@ class Portal:
             fn(*args)
 
 
-class Waiter:
+class Waiter(Generic[*Ts]):
     """Lets one task wait for one callback, which may come from any thread, even before the wait."""
 
     __slots__ = ("_give_up", "_portal", "_task", "result")
@@ -59,23 +66,23 @@ class Waiter:
     def __init__(self, portal: Portal) -> None:
         self._portal = portal
         self._task: trio.lowlevel.Task | None = None
-        self.result: tuple[Any, ...] | None = None
+        self.result: tuple[*Ts] | None = None
 
-    def wake(self, *result: Any) -> None:
+    def wake(self, *result: *Ts) -> None:
         """The callback."""
         if self._task is None and get_ident() == self._portal.thread:
             self.result = result
         else:
             self._portal.call(self._wake, result)
 
-    def _wake(self, result: tuple[Any, ...]) -> None:
+    def _wake(self, result: tuple[*Ts]) -> None:
         self.result = result
         task, self._task = self._task, None
         if task is not None:
             trio.lowlevel.reschedule(task)
 
     @enable_ki_protection
-    async def wait(self, give_up: Callable[[], object]) -> tuple[Any, ...]:
+    async def wait(self, give_up: Callable[[], object]) -> tuple[*Ts]:
         """Return the callback's arguments. It always yields to Trio.
 
         On cancellation it calls `give_up`, and goes on waiting only if that returns `False`.

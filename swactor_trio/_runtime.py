@@ -64,9 +64,11 @@ class TrioRuntime(Runtime):
         if (ending := ask.outcome) is not None:
             del ask  # Freed while it is still in the cache.
             await cancel_shielded_checkpoint()
-        elif ask.notify((waiter := Waiter(self._portal)).wake):
-            self._lender.ask_queued()
-            ending = await waiter.wait(ask.cancel)
+        else:
+            waiter: Waiter[T, Exception | None] = Waiter(self._portal)
+            if ask.notify(waiter.wake):
+                self._lender.ask_queued()
+                ending = await waiter.wait(ask.cancel)
         while ending is None:  # Another thread is ending it just now.
             await cancel_shielded_checkpoint()
             ending = ask.outcome
@@ -106,7 +108,7 @@ class TrioRuntime(Runtime):
             self._lender.lend(route.deliver, msg)
             await cancel_shielded_checkpoint()
             return
-        waiter = Waiter(self._portal)
+        waiter: Waiter[outcome.Maybe[None]] = Waiter(self._portal)
         unsent = [msg]  # Popping it is atomic, and decides between the send and a cancellation.
 
         def claim() -> bool:
@@ -153,10 +155,10 @@ class TrioRuntime(Runtime):
 
     @enable_ki_protection
     async def _wait_for(
-        self, start: Callable[[Callable[..., None]], lowlevel.Cancel]
-    ) -> tuple[Any, ...]:
+        self, start: Callable[[Callable[[*Ts], None]], lowlevel.Cancel]
+    ) -> tuple[*Ts]:
         await checkpoint_if_cancelled()
-        waiter = Waiter(self._portal)
+        waiter: Waiter[*Ts] = Waiter(self._portal)
         cancel = start(waiter.wake)
         return await waiter.wait(lambda: (cancel(), True))
 

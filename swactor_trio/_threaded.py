@@ -9,6 +9,7 @@ from contextvars import Context
 from functools import partial
 from queue import Empty, SimpleQueue
 
+import outcome
 import trio
 from trio.lowlevel import enable_ki_protection
 
@@ -31,7 +32,7 @@ class ThreadLoop:
         self._portal = portal
         self._has_gil = has_gil()
         self._spins, self._yields = backoff.spins, backoff.yields
-        self._ended: Waiter = Waiter(portal)
+        self._ended: Waiter[outcome.Outcome[None]] = Waiter(portal)
         # Now and not from `serve`, so that it runs even if Trio does not get another turn.
         run, name = partial(context.run, self._loop), f"swactor worker {worker.index}"
         trio.lowlevel.start_thread_soon(run, self._ended.wake, name)
