@@ -1,21 +1,21 @@
 """From a host's name to a stream."""
 
-import contextlib
 import ssl
 
 import trio
 
-from ._handshake import HANDSHAKE_TIME, secure
+from ._handshake import closing_on_error, secure
 from ._security import check_exposure
-from ._transport import TRANSPORT
+from ._transport import TRANSPORT, ip_of
 
 
 async def open_tcp(host: str, port: int, tls: ssl.SSLContext | None, name: str) -> trio.abc.Stream:
     """Connect, or raise `OSError`. With `tls`, the server's certificate must be for `name`."""
     transport = TRANSPORT.get()
-    ips = await transport.resolve(host)
-    check_exposure(host, ips, tls, dialler=True)
-    for ip in ips[:-1]:
-        with contextlib.suppress(OSError), trio.move_on_after(HANDSHAKE_TIME / len(ips)):
-            return await secure(await transport.dial(ip, port), tls, name)
-    return await secure(await transport.dial(ips[-1], port), tls, name)
+    check_exposure(host, await transport.resolve(host), tls, dialler=True)
+    stream = await transport.dial(host, port)
+    async with closing_on_error(stream):
+        # The dial looked the name up again, and may have had another answer. Nothing is sent yet.
+        check_exposure(host, [ip_of(stream.socket.getpeername())], tls, dialler=True)
+    # A scope means something only on this machine, so no certificate has one.
+    return await secure(stream, tls, name.partition("%")[0])

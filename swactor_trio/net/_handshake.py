@@ -43,10 +43,8 @@ async def secure(
     """Put TLS on a stream if there is a `context`: as the server, if there is no name to check."""
     if context is None:
         return stream
-    async with (
-        closing_on_error(stream),
-        closing_on_error(TRANSPORT.get().shortcut(stream) or stream) as plain,
-    ):
+    async with closing_on_error(stream):
+        plain = TRANSPORT.get().shortcut(stream) or stream
         return trio.SSLStream(
             plain, context, server_hostname=server_hostname, server_side=server_hostname is None
         )

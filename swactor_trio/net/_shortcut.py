@@ -1,5 +1,6 @@
 """A socket used without waiting for Trio's scheduler, or sleeping, where that saves time."""
 
+import errno
 import os
 import socket
 from time import perf_counter
@@ -14,15 +15,21 @@ _give_way = getattr(os, "sched_yield", lambda: None)  # Windows has none
 Bytes = bytes | bytearray | memoryview
 
 
+class _Borrowed(socket.socket):
+    """A second handle on a descriptor that belongs to a Trio socket, which alone closes it."""
+
+    def __del__(self) -> None:
+        self.detach()
+
+
 class Shortcut(trio.abc.Stream):
     """A plain link's stream, which it can `write` at once. Under TLS, the `SSLStream`'s own."""
 
     def __init__(self, stream: trio.SocketStream) -> None:
         self._stream = stream
-        self._socket = socket.fromfd(
-            stream.socket.fileno(), stream.socket.family, socket.SOCK_STREAM
-        )
-        self._socket.setblocking(False)
+        self._fileno = stream.socket.fileno
+        self._borrowed = _Borrowed(stream.socket.family, socket.SOCK_STREAM, 0, self._fileno())
+        self._borrowed.setblocking(False)
         self._next_write = self._next_poll = 0.0
         self._lively = False
         self._error: OSError | None = None
@@ -34,7 +41,7 @@ class Shortcut(trio.abc.Stream):
     def write(self, data: Bytes) -> int:
         """Write what fits, from any thread. An error is left for the next wait to raise."""
         try:
-            return self._socket.send(data)
+            return self._socket().send(data)
         except BlockingIOError:
             return 0
         except OSError as error:
@@ -73,7 +80,7 @@ class Shortcut(trio.abc.Stream):
                 polling = False
                 self._next_poll = start + min(waited * 20, 0.1)
             try:
-                data = self._socket.recv(max_bytes or RECEIVE_SIZE)
+                data = self._socket().recv(max_bytes or RECEIVE_SIZE)
             except BlockingIOError:
                 continue
             except OSError as error:
@@ -82,8 +89,13 @@ class Shortcut(trio.abc.Stream):
             return data
 
     async def aclose(self) -> None:
-        self._socket.close()
         await self._stream.aclose()
+
+    def _socket(self) -> socket.socket:
+        """Once the stream is closed, by anyone, its descriptor's number may be another file's."""
+        if self._fileno() < 0:
+            raise OSError(errno.EBADF, "the socket was closed")
+        return self._borrowed
 
 
 def _broken(error: OSError) -> trio.BrokenResourceError:

@@ -17,6 +17,12 @@ import trio
 from ._shortcut import Shortcut
 
 
+def ip_of(address: tuple[Any, ...]) -> str:
+    """Return the IP address in a socket's address, with the scope that a link-local one needs."""
+    ip, scope = str(address[0]), address[3] if len(address) > 3 else 0
+    return f"{ip}%{scope}" if scope and "%" not in ip else ip
+
+
 class Transport:
     """The real machine. A failure to resolve, listen or dial is an `OSError`."""
 
@@ -31,22 +37,25 @@ class Transport:
         return Shortcut(stream) if type(stream) is trio.SocketStream else None
 
     async def resolve(self, host: str) -> list[str]:
-        """Return the host's IP addresses, IPv4 first."""
+        """Return the host's IP addresses, IPv4 first. One with a scope ends in `%` and its id."""
         found = await trio.socket.getaddrinfo(host, 0, type=socket.SOCK_STREAM)
         found.sort(key=lambda entry: entry[0] != socket.AF_INET)
-        return list(dict.fromkeys(str(entry[4][0]) for entry in found))
+        return list(dict.fromkeys(ip_of(entry[4]) for entry in found))
 
     async def listen(self, ip: str, port: int) -> tuple[trio.abc.Listener[Any], int]:
         """Return a listener and the port it got."""
         (listener,) = await trio.open_tcp_listeners(port, host=ip)
         return listener, listener.socket.getsockname()[1]
 
-    async def dial(self, ip: str, port: int) -> trio.abc.Stream:
+    async def dial(self, host: str, port: int) -> trio.SocketStream:
+        """Race the host's addresses, and return the first connection."""
         try:
-            return await trio.open_tcp_stream(ip, port)
-        except OSError as error:  # the reason is in a group, which for one address has one member
-            cause = error.__cause__
-            raise (cause.exceptions[0] if isinstance(cause, ExceptionGroup) else error) from None
+            return await trio.open_tcp_stream(host, port)
+        except OSError as error:
+            if not isinstance(group := error.__cause__, ExceptionGroup):
+                raise
+            first, *others = group.exceptions  # the reasons, one for each address
+            raise (OSError("; ".join(map(str, group.exceptions))) if others else first) from None
 
     @contextlib.asynccontextmanager
     async def listen_unix(self, path: str) -> AsyncIterator[trio.abc.Listener[Any]]:
@@ -61,7 +70,7 @@ class Transport:
             await sock.bind(path)
             path = os.path.abspath(path)
             try:
-                sock.listen(socket.SOMAXCONN)
+                sock.listen(0xFFFF)  # as many as the system allows, as Trio does for TCP
                 yield trio.SocketListener(sock)
             finally:
                 with contextlib.suppress(FileNotFoundError):

@@ -235,6 +235,7 @@ async def test_idle_connections_are_limited_in_number_and_time(monkeypatch, mock
             await trio.open_tcp_stream(HOST, port) as second,
         ):
             await trio.testing.wait_all_tasks_blocked(0.01)
+            mock_clock.jump(1)
             assert await echoes(client, await client.connect(HOST, port))
             assert await first.receive_some() == b""
             mock_clock.jump(_handshake.HANDSHAKE_TIME)
