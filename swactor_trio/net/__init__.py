@@ -1,5 +1,6 @@
 """Actors across sockets and processes. An actor's code is the same either way."""
 
+from ._codec import Codec
 from ._errors import (
     AuthenticationError,
     MessageError,
@@ -12,6 +13,7 @@ from ._peer import LinkStatistics, Peer
 
 __all__ = [
     "AuthenticationError",
+    "Codec",
     "LinkStatistics",
     "MessageError",
     "Node",

@@ -1,6 +1,7 @@
 """The network's exceptions, split by who is at fault."""
 
 import traceback
+from typing import Any
 
 _MAX_TEXT = 8000
 
@@ -21,35 +22,60 @@ class MessageError(TypeError):
     """A message cannot cross a link unchanged. Only that message is refused."""
 
 
+ErrorText = tuple[str, str, str]
+"""An exception's type name, text and traceback."""
+
+DESCRIPTION = "_remote_description"
+"""The attribute in which a `RemoteError` keeps its `ErrorText`."""
+
+
 class RemoteError(Exception):
-    """An exception from another node, as text: `type_name`, `text` and `traceback`."""
+    """An exception from another node, with its `type_name`, `text` and `traceback`.
+
+    If its class is built in or listed in `messages`, it is an instance of that class too, with the
+    same `args` and attributes.
+    """
+
+    type_name: str
+    text: str
+    traceback: str
 
     def __init__(self, type_name: str, text: str, traceback: str = "") -> None:
-        super().__init__(type_name, text)
-        self.type_name = type_name
-        self.text = text
-        self.traceback = traceback
-        if traceback:
-            self.add_note(f"On the other node:\n{traceback.rstrip()}")
+        Exception.__init__(self, type_name, text)
+        describe(self, (type_name, text, traceback))
 
     def __str__(self) -> str:
-        return f"{self.type_name}: {self.text}"
+        type_name, text, _ = vars(self)[DESCRIPTION]
+        return f"{type_name}: {text}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), vars(self)[DESCRIPTION], vars(self) | {"args": self.args}
 
 
-ErrorText = tuple[str, str, str]
-"""The arguments of a `RemoteError`."""
+def describe(error: RemoteError, description: ErrorText) -> None:
+    """Give a new error its text. Attributes of its own, such as `SyntaxError.text`, come first."""
+    state = vars(error)
+    state[DESCRIPTION] = description
+    for name, value in zip(("type_name", "text", "traceback"), description, strict=True):
+        if not hasattr(type(error), name):
+            state.setdefault(name, value)
+    if trace := description[2].rstrip():
+        note, notes = f"On the other node:\n{trace}", state.get("__notes__")
+        notes = notes if isinstance(notes, list) else []
+        state["__notes__"] = notes if note in notes else [*notes, note]
 
 
 def as_text(error: BaseException) -> ErrorText:
     """Describe any exception in bounded, valid Unicode."""
-    if isinstance(error, RemoteError):
-        name, text, trace = error.type_name, error.text, error.traceback
+    if DESCRIPTION in vars(error):
+        name, text, trace = vars(error)[DESCRIPTION]
     else:
         report = traceback.TracebackException.from_exception(error)  # survives a broken __str__
         name, text = type(error).__name__, str(report)
         trace = "".join(report.format()) if error.__traceback__ or error.__cause__ else ""
-    return _printable(name), _printable(text[:_MAX_TEXT]), _printable(trace[-_MAX_TEXT:])
+    return printable(name), printable(text[:_MAX_TEXT]), printable(trace[-_MAX_TEXT:])
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
+    """Escape what UTF-8 cannot hold."""
     return text.encode(errors="backslashreplace").decode()

@@ -108,6 +108,8 @@ def test_each_package_needs_only_its_own_libraries():
             allowed |= {"swactor_trio", "trio", "trio_util"}
         if within(module, "swactor_trio.net", "swactor_trio.testing"):
             allowed |= {"msgspec", "attrs"}  # Trio brings attrs.
+        if module == "swactor_trio.net._codec.arrays":
+            allowed |= {"numpy"}  # Only once an array is at hand.
         assert to.partition(".")[0] in allowed, module
 
 

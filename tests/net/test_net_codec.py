@@ -2,22 +2,23 @@ import dataclasses
 import datetime as dt
 import enum
 import typing
-from collections import OrderedDict
+from collections import Counter, OrderedDict, defaultdict, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 from zoneinfo import ZoneInfo
 
 import attrs
 import msgspec
 import pytest
-from hypothesis import example, given, settings
+from codec_support import arrivals, codecs, seeded
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from swactor_trio.net import MessageError, RemoteError
-from swactor_trio.net._codec.codec import MAX_DEPTH, MAX_MESSAGE, Catalog, Translator
-
-seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+from swactor_trio.net._codec import Catalog
+from swactor_trio.net._codec.limits import MAX_DEPTH, MAX_MESSAGE
 
 
 class Colour(enum.Enum):
@@ -78,32 +79,21 @@ class Derived:
         self.label = "derived"
 
 
-def codecs(ours, theirs):
-    ours, theirs = Catalog(ours), Catalog(theirs)
-    return Translator(ours, theirs.listing), Translator(theirs, ours.listing)
-
-
 CLASSES = [Data, Attrs, Struct, Row, Box, Typed, Derived]
 SENDER, RECEIVER = codecs(CLASSES, CLASSES[::-1])
 
 
 def crossings(value, sender=SENDER, receiver=RECEIVER):
-    """The value as it arrives by the general path, and by the fast one if that takes it."""
-    arrived = [receiver.decode(sender.encode(value)[0])]
-    if type(value) in sender.quick and (wire := sender.quick[type(value)](value)) is not None:
-        good, bad = receiver.decode_batch(msgspec.msgpack.encode([wire]))
-        assert not bad
-        arrived += good
-    return arrived
+    return arrivals(value, sender, receiver)
 
 
 def types_of(value):
     if isinstance(value, set | frozenset):
         return type(value), {item: types_of(item) for item in value}
-    if isinstance(value, list | tuple):
+    if isinstance(value, list | tuple | deque):
         return type(value), [types_of(item) for item in value]
     if isinstance(value, dict):
-        return dict, types_of(list(value.items()))
+        return type(value), types_of(list(value.items()))
     if dataclasses.is_dataclass(value):
         return type(value), [types_of(getattr(value, f.name)) for f in dataclasses.fields(value)]
     return type(value)
@@ -126,6 +116,8 @@ hashable = st.one_of(
     st.dates(),
     st.times(),
     st.timedeltas(),
+    st.fractions(),
+    text.map(Path),
     st.just(Colour.RED),
     st.builds(Data, integers | st.booleans(), floats | integers),
     st.builds(Row, text, integers),
@@ -142,6 +134,9 @@ values = st.recursive(
         st.frozensets(hashable),
         st.dictionaries(hashable, inner),
         st.builds(Box, inner),
+        st.lists(inner).map(deque),
+        st.dictionaries(hashable, inner).map(OrderedDict),
+        st.lists(hashable).map(Counter),
     ),
     max_leaves=8,
 )
@@ -181,18 +176,17 @@ def test_a_datetime_keeps_its_zone_and_fold():
     assert (arrived, arrived.fold, arrived.tzinfo.key) == (value, 1, "Europe/Paris")
 
 
-def test_a_post_init_hook_checks_and_derives_but_does_not_change_fields():
+def test_a_post_init_hook_runs_only_for_the_sender():
     value = Derived(1)
     (arrived,) = crossings(value)
     assert (arrived.n, arrived.label) == (2, "derived")
     value.n = -1
-    with pytest.raises(MessageError, match="n is negative"):
-        crossings(value)
+    assert [vars(arrived) for arrived in crossings(value)] == [{"n": -1, "label": "derived"}]
 
 
 def test_an_exception_crosses_as_a_remote_error():
     (arrived,) = crossings(Box(KeyError("k")))
-    assert type(arrived.item) is RemoteError
+    assert isinstance(arrived.item, RemoteError)
     assert str(arrived.item) == "KeyError: 'k'"
 
 
@@ -214,7 +208,7 @@ def cycle():
     [
         (lambda: SubData(1), "SubData cannot be sent"),
         (lambda: Typed(either=SubData(1)), "SubData cannot be sent"),
-        (lambda: OrderedDict(), "OrderedDict cannot be sent"),
+        (lambda: defaultdict(list), "defaultdict cannot be sent"),
         (lambda: Box(print), "builtin_function_or_method cannot be sent"),
         (lambda: Data("1"), "Data.n is annotated int, which this str"),
         (lambda: Typed(numbers=(1,)), "Typed.numbers"),

@@ -2,12 +2,12 @@
 
 import enum
 import functools
+import operator
 import types
 import typing
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any, Literal, NewType, Union, get_args, get_origin
-
-from .._errors import RemoteError
 
 Test = Callable[[Any], bool]
 
@@ -25,20 +25,22 @@ def test_for(hint: Any) -> Test:
 
 def plain_types(hint: Any) -> list[type]:
     """Return the plain types of which every value matches."""
-    named = [kind for member in _members(hint) for kind in _PROMOTED.get(member, (member,))]
+    classes = [member for member in _members(hint) if isinstance(member, type)]
+    named = [kind for member in classes for kind in _PROMOTED.get(member, (member,))]
     return [kind for kind in PLAIN if kind in named or object in named]
 
 
-def enums_in(hint: Any, aliases: tuple[Any, ...] = ()) -> Iterator[type[enum.Enum]]:
-    """Yield the enumerations that an annotation names."""
+def implied_by(hint: Any, aliases: tuple[Any, ...] = ()) -> Iterator[type]:
+    """Yield the enumerations and exception classes that an annotation names."""
     if isinstance(hint, enum.Enum):
         yield type(hint)
-    elif isinstance(hint, enum.EnumType):
-        yield typing.cast("type[enum.Enum]", hint)
+    elif isinstance(hint, type) and issubclass(hint, enum.Enum | Exception):
+        yield hint
     elif hasattr(hint, "__value__") and hint not in aliases:
-        yield from enums_in(hint.__value__, (*aliases, hint))
-    for argument in get_args(hint):
-        yield from enums_in(argument, aliases)
+        yield from implied_by(hint.__value__, (*aliases, hint))
+    arguments = get_args(hint)
+    for argument in arguments[:1] if get_origin(hint) is typing.Annotated else arguments:
+        yield from implied_by(argument, aliases)
 
 
 def _members(hint: Any) -> Iterator[Any]:
@@ -55,7 +57,7 @@ def _members(hint: Any) -> Iterator[Any]:
         yield from _members(hint.__value__)
     elif hint is None:
         yield type(None)
-    elif typing.is_typeddict(origin or hint):
+    elif _is_typed_dict(origin or hint):
         yield dict
     elif origin is Literal:
         yield hint
@@ -69,26 +71,20 @@ def _test_for_one(hint: Any) -> Test:
     origin, arguments = get_origin(hint) or hint, get_args(hint)
     if origin is Literal:
         return lambda value: any(type(value) is type(a) and value == a for a in arguments)
-    if issubclass(origin, BaseException) and not issubclass(RemoteError, origin):
-        return lambda _: False
     if not arguments or not issubclass(origin, Iterable) or origin.__module__ not in _CONTAINERS:
         kinds = _PROMOTED.get(origin, origin)
         return lambda value: isinstance(value, kinds)
 
-    # Built on first use, so that an alias may refer to itself.
-    inner = functools.cache(lambda: [test_for(argument) for argument in arguments])
+    # The inner tests are built on first use, so that an alias may refer to itself.
     if origin is tuple and arguments[-1] is not ...:
-        return lambda value: (
-            isinstance(value, tuple)
-            and len(value) == len(arguments)
-            and all(test(item) for test, item in zip(inner(), value, strict=True))
-        )
+        return _test_for_tuple(arguments)
+    inner = functools.cache(lambda: [test_for(argument) for argument in arguments])
     plain = [set(plain_types(argument)) for argument in arguments]
 
     def every(index: int, items: Collection[Any]) -> bool:
         return plain[index].issuperset(map(type, items)) or all(map(inner()[index], items))
 
-    if issubclass(origin, Mapping):
+    if issubclass(origin, Mapping) and origin is not Counter:  # which names only its keys
         return lambda value: (
             isinstance(value, origin) and every(0, value) and every(-1, value.values())
         )
@@ -97,4 +93,43 @@ def _test_for_one(hint: Any) -> Test:
     )
 
 
-_CONTAINERS = ("builtins", "collections.abc")
+def _test_for_tuple(arguments: tuple[Any, ...]) -> Test:
+    parts = list(_tuple_parts(arguments))
+    inner = functools.cache(lambda: [test_for(hint) for hint, _ in parts])
+    repeated = next((index for index, (_, repeats) in enumerate(parts) if repeats), None)
+
+    def test(value: Any) -> bool:
+        if not isinstance(value, tuple):
+            return False
+        tests = inner()
+        if repeated is not None:
+            times = len(value) - len(tests) + 1
+            tests = [*tests[:repeated], *[tests[repeated]] * times, *tests[repeated + 1 :]]
+        return len(value) == len(tests) and all(map(operator.call, tests, value))
+
+    return test
+
+
+def _tuple_parts(arguments: tuple[Any, ...]) -> Iterator[tuple[Any, bool]]:
+    """Yield the annotation of each place in a tuple, and whether it stands for any number."""
+    if arguments and arguments[-1] is ...:
+        yield arguments[0], True
+        return
+    for argument in arguments:
+        # By name, because `typing_extensions` may have an `Unpack` of its own.
+        if getattr(get_origin(argument), "__name__", None) == "Unpack":
+            argument = next(_members(get_args(argument)[0]))
+        elif not getattr(argument, "__unpacked__", False):
+            yield argument, False
+            continue
+        elif get_origin(argument) is not tuple:
+            argument = next(_members(argument))
+        yield from _tuple_parts(get_args(argument) if get_origin(argument) is tuple else (Any, ...))
+
+
+def _is_typed_dict(hint: Any) -> bool:
+    """Unlike `typing.is_typeddict`, this knows those of `typing_extensions` too."""
+    return isinstance(hint, type) and issubclass(hint, dict) and hasattr(hint, "__total__")
+
+
+_CONTAINERS = ("builtins", "collections", "collections.abc")
