@@ -98,6 +98,17 @@ def test_a_subclass_keeps_its_own_slots_filled_or_not():
     assert (arrived.tag, arrived._Tagged__secret, hasattr(arrived, "empty")) == ("t", "s", False)
 
 
+def test_a_wrapper_does_not_take_the_attributes_of_what_it_wraps():
+    @dataclass(slots=True)
+    class Wrapper:
+        inner: Plain
+
+        def __getattr__(self, name):
+            return getattr(self.inner, name)
+
+    assert cross(Wrapper(Plain(3)), Wrapper, Plain).n == 3
+
+
 def test_an_extra_attribute_cannot_hide_behind_a_deleted_field():
     sent = Plain(5)
     del sent.n

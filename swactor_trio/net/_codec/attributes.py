@@ -23,9 +23,14 @@ def slots_of(cls: type) -> Slots:
     }
 
 
+def has_dict(cls: type) -> bool:
+    """Ask the class, since an instance's `__getattr__` might answer for another object."""
+    return cls.__dictoffset__ != 0
+
+
 def attributes_of(instance: object, slots: Slots) -> dict[str, Any]:
     """Return what is in the instance's `__dict__`, and in those of these slots that are filled."""
-    found = dict(getattr(instance, "__dict__", ()))
+    found = dict(vars(instance)) if has_dict(type(instance)) else {}
     for name in _BOOKKEEPING.intersection(found):
         del found[name]
     for name, slot in slots.items():
@@ -41,7 +46,7 @@ def store(instance: object, slots: Slots, attributes: Mapping[str, Any]) -> None
     for name, value in attributes.items():
         if name in slots:
             slots[name].__set__(instance, value)
-        elif type(name) is str and hasattr(instance, "__dict__"):
+        elif type(name) is str and has_dict(type(instance)):
             instance.__dict__[name] = value
         else:
             raise TypeError(f"{type(instance).__qualname__} has no place for {name!r}")

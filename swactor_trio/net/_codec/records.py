@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from .._errors import MessageError
-from .attributes import HASH_CACHE, attributes_of, native_base, slots_of, store
+from .attributes import HASH_CACHE, attributes_of, has_dict, native_base, slots_of, store
 from .fields import fields_of, hints_of
 from .hints import plain_types
 from .shapes import Shape, State
@@ -43,6 +43,7 @@ class RecordShape(Shape):
                 f"{cls.__qualname__} is also a {base.__name__}, which its fields do not describe: "
                 f"list Codec({cls.__qualname__}, encode, decode)"
             )
+        self._has_dict = has_dict(cls)
         self._slots = slots_of(cls)
         self._other_slots = {n: s for n, s in self._slots.items() if n not in defaults}
         self._computed = [f for f in defaults if not self._is_tuple and _is_computed(cls, f)]
@@ -59,7 +60,7 @@ class RecordShape(Shape):
         except AttributeError:
             raise self.unset(next(f for f in self.fields if not hasattr(instance, f))) from None
         extras = {}
-        if self._other_slots or not self._stored.issuperset(getattr(instance, "__dict__", ())):
+        if self._other_slots or (self._has_dict and not self._stored.issuperset(vars(instance))):
             found = attributes_of(instance, self._other_slots)
             extras = {name: value for name, value in found.items() if name not in self._stored}
         if self._computed:
@@ -116,14 +117,13 @@ class RecordShape(Shape):
             direct = cls.__setattr__ is object.__setattr__
             put = "o.{0} = {1}" if direct else "assign(o, {0!r}, {1})"
             make = "; ".join(["o = new(cls)", *(put.format(f, v) for v, f in named.items())])
-        has_dict = cls.__dictoffset__ != 0
         source = f"""
 def lower(o):
     try:
-        {"; ".join(["d = o.__dict__"] * has_dict + reads) or "pass"}
+        {"; ".join(["d = o.__dict__"] * self._has_dict + reads) or "pass"}
     except (AttributeError, KeyError):
         return None
-    if {f"len(d) == {len(kept)} and " * has_dict}{_condition(typed, _QUICK)}:
+    if {f"len(d) == {len(kept)} and " * self._has_dict}{_condition(typed, _QUICK)}:
         return ({self.tag}, {row})
 
 def lift(wires, tag):
