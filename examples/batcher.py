@@ -151,14 +151,15 @@ async def keep_process(
     started = False
     while True:
         try:
-            async with node.open_process(setup_process) as child:
-                worker = await child.lookup("cruncher")
-                node.runtime.send_to(batcher, Hired(worker))
-                print(f"{child.name} is ready", flush=True)
-                if not started:
-                    started = True
-                    task_status.started()
-                await node.runtime.wait_stopped(worker)
+            child = await node.start_process(setup_process)
+            worker = await child.lookup("cruncher")
+            node.runtime.send_to(batcher, Hired(worker))
+            print(f"{child.name} is ready", flush=True)
+            if not started:
+                started = True
+                task_status.started()
+            await node.runtime.wait_stopped(worker)
+            await child.aclose()  # The actor may have failed in a process that lives on.
         except UnreachableError as error:
             if not started:
                 raise

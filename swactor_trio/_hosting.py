@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
 
@@ -33,11 +33,34 @@ builder: trio.lowlevel.RunVar[Builder] = trio.lowlevel.RunVar("builder", default
 """Makes each runtime of this run. A simulation puts its own here."""
 
 
+def describe_busy(runtime: TrioRuntime, others: Sequence[str] = ()) -> str:
+    """Say what keeps a runtime from ending, a line for each."""
+    left = runtime.actors()
+    busy = [info for info in left if info.waiting_for or info.queued]
+    lines = [f"  {each}" for each in (*others, *busy[:_MOST_NAMED])]
+    if len(busy) > _MOST_NAMED:
+        lines.append(f"  and {len(busy) - _MOST_NAMED} more actors")
+    return "\n".join(lines) or f"  a running handler, or the end of {len(left)} actors"
+
+
+async def wait_aloud(wait: Callable[[], Awaitable[object]], describe: Callable[[], str]) -> None:
+    """Wait for part of a shutdown. If that takes long, log what for, and call `wait` again."""
+    start = trio.current_time()
+    for seconds in _COMPLAIN_AFTER:
+        with trio.move_on_at(start + seconds):
+            await wait()
+            return
+        logger.warning("after %d s, shutdown is waiting for:\n%s", seconds, describe())
+    await wait()
+
+
 class _Host:
     """Starts a runtime in a nursery, and waits for its end."""
 
     def __init__(self, nursery: trio.Nursery, config: RuntimeConfig | None, threaded: bool) -> None:
         self.body = trio.CancelScope()
+        self.others: Callable[[], Sequence[str]] = tuple
+        """Names whatever outside the runtime its shutdown is waiting for."""
         self._closed = trio.Event()
         self.runtime = runtime = builder.get()(nursery, config, threaded)
         portal = Portal()
@@ -66,28 +89,18 @@ class _Host:
         return interrupt
 
     async def _wait(self) -> None:
-        start = trio.current_time()
-        for seconds in _COMPLAIN_AFTER:
-            with trio.move_on_at(start + seconds):
-                await self._closed.wait()
-                return
-            logger.warning("after %d s, shutdown is waiting for:\n%s", seconds, self._busy())
-        await self._closed.wait()
+        await wait_aloud(self._closed.wait, self._busy)
 
     def _busy(self) -> str:
-        left = self.runtime.actors()
-        busy = [info for info in left if info.waiting_for or info.queued]
-        lines = [f"  {info}" for info in busy[:_MOST_NAMED]]
-        if len(busy) > _MOST_NAMED:
-            lines.append(f"  and {len(busy) - _MOST_NAMED} more actors")
-        return "\n".join(lines) or f"  a running handler, or the end of {len(left)} actors"
+        return describe_busy(self.runtime, self.others())
 
 
 @asynccontextmanager
 @enable_ki_protection
-async def _hosted(
+async def hosted(
     config: RuntimeConfig | None, threaded: bool, grace: float
 ) -> AsyncIterator[_Host]:
+    """What `open_runtime` does, for those who build on it."""
     lowlevel.check_seconds("grace", grace)
     # A shelter, so that actors answer until a cancelled body has ended.
     async with open_shelter("swactor runtime") as nursery:
@@ -134,7 +147,7 @@ async def open_runtime(
 
     With `threaded=True` each worker has its own thread, and handlers must not touch Trio objects.
     """
-    async with _hosted(config, threaded, grace) as host:
+    async with hosted(config, threaded, grace) as host:
         yield host.runtime
 
 
@@ -149,7 +162,7 @@ async def host_runtime(
 
     It returns after `runtime.shutdown()`, which `grace` counts from. Cancelled, it kills actors.
     """
-    async with _hosted(config, threaded, grace) as host:
+    async with hosted(config, threaded, grace) as host:
         ending = trio.Event()
         lowlevel.when_shutdown(host.runtime, partial(Portal().call, ending.set))
         task_status.started(host.runtime)

@@ -3,7 +3,7 @@
 import os
 import secrets
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,10 +102,10 @@ async def pool(meter: Meter, n: int, processes: int) -> int:
             tally.add(await node.runtime.ask(service, Crunch, seed))
 
     tally, seeds = Tally(n, trio.Event()), iter(range(n))
-    async with _open_node() as node, AsyncExitStack() as stack:
+    async with _open_node() as node:
         services = []
         for _ in range(processes):
-            child = await stack.enter_async_context(node.open_process(export_service))
+            child = await node.start_process(export_service)
             services.append(await child.lookup("service"))
         with meter.timed():
             async with trio.open_nursery() as nursery:

@@ -5,32 +5,35 @@ import itertools
 import math
 import os
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, TypeVarTuple
 
 import trio
 from trio.lowlevel import enable_ki_protection
-from trio_util import AsyncValue
 
 from swactor_core import Actor, Address, Policy, RuntimeClosedError, RuntimeConfig
 from swactor_core.lowlevel import route_of
 
-from .. import TrioRuntime, open_runtime
+from .. import TrioRuntime
+from .._hosting import hosted
 from .._shelter import open_shelter
-from ._backlog import hand_over_backlog
-from ._codec import Catalog, name_of
+from ._codec import Catalog, Entry, name_of
 from ._dial import open_tcp
 from ._errors import UnreachableError
 from ._handshake import closing_on_error, handshake_deadline, shake_hands
-from ._imports import RemoteRoute
-from ._link import Explain, Host, Link
+from ._link import Host, Link
+from ._link.output import HIGH
 from ._listeners import Listeners
-from ._peer import Dial, LinkStatistics, Peer
-from ._process.parent import IMPORTING, open_child, plan_launch
+from ._observed import Observed
+from ._peer import Dial, LinkStatistics, Peer, Process
+from ._process.family import Family
+from ._process.launch import IMPORTING, environment, plan_launch
 from ._protocol.frames import Hello
 from ._security import check_exposure, check_secret
 from ._transport import TRANSPORT
+
+Ts = TypeVarTuple("Ts")
 
 LINKS = "swactor links"
 _WINDOWS_PER_BUFFER = 32
@@ -40,10 +43,15 @@ class Node:
     """What `open_node` gives. Use it on Trio's thread."""
 
     def __init__(
-        self, host: Host, nursery: trio.Nursery, secret: bytes | None, link_timeout: float
+        self,
+        host: Host,
+        nursery: trio.Nursery,
+        secret: bytes | None,
+        link_timeout: float,
+        grace: float,
     ) -> None:
         self.runtime: TrioRuntime = host.runtime
-        self.peers: AsyncValue[tuple[Peer, ...]] = AsyncValue(())
+        self.peers: Observed[tuple[Peer, ...]] = Observed(())
         """The peers whose links are up, dialled or accepted. It changes with each link."""
         self._host = host
         self._nursery = nursery
@@ -52,14 +60,16 @@ class Node:
         self._serials = itertools.count(1)
         self._known: dict[Peer, None] = {}
         self._listeners = Listeners(host, nursery, self._admit)
+        self._family = Family(
+            host.runtime, nursery, lambda: [peer._link for peer in self._known], grace, link_timeout
+        )
         self._leaving = False
 
     def export(self, name: str, address: Address[Any]) -> None:
-        """Let peers look up a local actor as `name`, in place of any earlier one."""
+        """Let peers look up an actor as `name`, in place of any earlier one."""
         if not isinstance(name, str):
             raise TypeError(f"export takes a name, then an address, not {name!r} first")
-        if isinstance(route_of(address), RemoteRoute):
-            raise ValueError(f"{address!r} belongs to another node, so it cannot be exported")
+        route_of(address)  # It raises for anything but an address.
         self._host.names[name] = address
 
     def allow(self, *factories: Callable[..., Actor[Any]], supervise: Policy | None = None) -> None:
@@ -136,50 +146,43 @@ class Node:
             link = await self._open_link(stream, name, dialler)
         return self._adopt(link)
 
-    @contextlib.asynccontextmanager
-    async def open_process(
-        self, setup: Callable[..., Awaitable[object]], *args: Any
-    ) -> AsyncIterator[Peer]:
+    @enable_ki_protection
+    async def start_process(
+        self,
+        setup: Callable[["Node", *Ts], Awaitable[object]],
+        *args: *Ts,
+        env: Mapping[str, str] | None = None,
+    ) -> Peer:
         """Start a process whose node has our messages, once it has run `await setup(node, *args)`.
 
-        Leaving the block lets local actors pass on the mail that they hold, then ends the child
-        gracefully and waits for it; an exception or cancellation kills it.
-
-        If it fails while starting or ending, `UnreachableError` is raised, with its
-        exception as the cause. If it dies in between, asks, watchers and `peer.error` get that.
+        `env` adds to its environment. It ends with this node, after the two have drained together,
+        or earlier with the peer's `aclose`. If it fails while starting or ending, that call raises
+        `UnreachableError`, with its exception as the cause. If it dies in between, asks, watchers
+        and `peer.error` get that.
         """
-        catalog = self._host.catalog
-        arguments, addresses = catalog.own.encode(args)
-        if addresses:
-            raise TypeError("setup cannot take an address: send it in a message afterwards")
-        launch = plan_launch(setup, bytes(arguments), catalog.shapes, self._host.max_buffered)
-        async with open_child(launch) as child:
-            name = f"worker process {child.process.pid}"
-            try:
-                link = await self._open_link(child.stream, name, True, launch.secret)
-            except UnreachableError as error:
-                failure = await child.explain() or error
-                raise failure from failure.__cause__
-            peer = self._adopt(link, explain=child.explain)
-            try:
-                yield peer
-                await hand_over_backlog(link)
-                if was_up := peer.state.value == "up":
-                    link.service.deliver(("dismiss",))
-                await peer.state.wait_value("closed")
-                if link.orderly and await child.process.wait() != 0:
-                    raise await child.explain() or link.unreachable()
-                if was_up and not link.orderly:
-                    raise link.unreachable()
-            finally:
-                link.drop()
-                child.process.kill()
-                with trio.CancelScope(shield=True):
-                    await peer.state.wait_value("closed")
+        self._require_staying()
+        launch = plan_launch(setup, args, self._host.catalog, self._host.max_buffered)
+        child = await self._family.start(environment(env))
+        try:
+            async with closing_on_error(child.stream):
+                await child.tell(launch)
+                link = await self._open_link(child.stream, child.name, True, launch.secret)
+        except UnreachableError as error:
+            failure = await child.explain() or error
+            child.terminate()
+            await child.gone.wait()
+            raise failure from failure.__cause__
+        except BaseException:
+            child.terminate()
+            raise
+        return self._adopt(link, process=self._family.adopt(child, link, launch.levels))
 
-    def _require_secret(self) -> bytes:
+    def _require_staying(self) -> None:
         if self._leaving:
             raise RuntimeClosedError("this node is leaving, and makes no new links")
+
+    def _require_secret(self) -> bytes:
+        self._require_staying()
         if self._secret is None:
             raise ValueError("to listen or connect, give open_node a secret=")
         return self._secret
@@ -207,25 +210,25 @@ class Node:
     ) -> Link:
         """Shake hands, or close the stream. `kin` is the secret of a parent and its child.
 
-        Their link has no timeout: a child may compute for long, and its death closes the socket.
+        Their link has no timeout: a child may compute for long, and its death is seen otherwise.
         """
         host = self._host
         patient = kin is not None or self._link_timeout == math.inf
         hello = Hello(
             list(host.catalog.listing),
             self.runtime.config.actor_max_messages,
-            host.max_buffered // _WINDOWS_PER_BUFFER,
+            (host.max_buffered or HIGH) // _WINDOWS_PER_BUFFER,
             None if patient else float(self._link_timeout),
         )
         async with closing_on_error(stream):
             secret = kin or self._require_secret()
             protocol, theirs = await shake_hands(stream, secret, hello, dialler=dialler)
-            if kin is None:
-                self._require_secret()  # the node may have begun to leave meanwhile
-            return Link(host, name, next(self._serials), stream, protocol, hello, theirs)
+            self._require_staying()  # the node may have begun to leave meanwhile
+            serial = next(self._serials)
+            return Link(host, name, serial, stream, protocol, hello, theirs, kin is not None)
 
-    def _adopt(self, link: Link, dial: Dial | None = None, explain: Explain | None = None) -> Peer:
-        peer = Peer(link, dial, explain)
+    def _adopt(self, link: Link, dial: Dial | None = None, process: Process | None = None) -> Peer:
+        peer = Peer(link, dial, process)
         self._known[peer] = None
         self._nursery.start_soon(peer._run, self._note_change, name=f"link to {link.name}")
         self._note_change(peer)
@@ -249,10 +252,10 @@ class Node:
 async def open_node(
     config: RuntimeConfig | None = None,
     *,
-    messages: Iterable[type] = (),
+    messages: Iterable[Entry] = (),
     secret: bytes | str | None = None,
     link_timeout: float = 30.0,
-    max_buffered: int = 256 << 20,
+    max_buffered: int | None = None,
     threaded: bool = False,
     grace: float = math.inf,
 ) -> AsyncIterator[Node]:
@@ -260,10 +263,11 @@ async def open_node(
 
     `messages` lists the classes that may cross a link. `secret`, of at least 16 bytes, is needed
     for all but worker processes. A link is lost when it has been silent for `link_timeout`
-    seconds, or when over `max_buffered` bytes wait in it.
+    seconds, or, if `max_buffered` is set, when more bytes than that wait in it.
 
-    Leaving the block tells peers to send no new work, ends the runtime, and then flushes each
-    link. After an exception or a cancellation the links are just dropped.
+    Leaving the block tells peers to send no new work, ends the runtime together with the worker
+    processes, and then flushes each link. After an exception or a cancellation, actors are killed
+    here and in the workers, and the links are just dropped.
     """
     if IMPORTING in os.environ:
         raise RuntimeError(
@@ -272,16 +276,34 @@ async def open_node(
         )
     if not link_timeout >= 0.01:
         raise ValueError(f"link_timeout must be at least 0.01 seconds, not {link_timeout!r}")
-    if not isinstance(max_buffered, int) or not 1 << 16 <= max_buffered < 1 << 62:
+    if max_buffered is not None and not (
+        isinstance(max_buffered, int) and 1 << 16 <= max_buffered < 1 << 62
+    ):
         raise ValueError(f"max_buffered must be an int of at least 65536, not {max_buffered!r}")
     if isinstance(messages, type):
         raise TypeError(f"messages is a list of classes: write messages=[{messages.__name__}]")
     catalog, key = Catalog(messages), check_secret(secret)
-    async with open_shelter(LINKS) as nursery:  # so that links outlive the actors
-        async with open_runtime(config, threaded=threaded, grace=grace) as runtime:
-            node = Node(Host(runtime, catalog, max_buffered), nursery, key, link_timeout)
-            yield node
-            await node._for_all_peers(Peer._leave)
+    # Links outlive the actors, and workers end after them however the block is left.
+    async with open_shelter(LINKS) as nursery, contextlib.AsyncExitStack() as afterwards:
+        async with hosted(config, threaded, grace) as hosting:
+            host = Host(hosting.runtime, catalog, max_buffered)
+            node = Node(host, nursery, key, link_timeout, grace)
+            family = node._family
+            hosting.others = family.waiting_for
+            afterwards.push_async_callback(family.abort)
+            try:
+                yield node
+                await node._for_all_peers(Peer._leave)
+            except BaseException:
+                node._leaving = True
+                family.give_up()
+                raise
+            deadline = trio.current_time() + grace
+        try:
+            await family.end(deadline)
+        except UnreachableError:  # A worker's failure must not cost what other peers are owed.
+            await node._for_all_peers(Peer.aclose)
+            raise
         await node._for_all_peers(Peer.aclose)
 
 

@@ -3,17 +3,17 @@
 import logging
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar, TypeVarTuple
+from typing import Any, Literal, Protocol, TypeVar, TypeVarTuple
 
 import trio
-from trio_util import AsyncValue
 
 from swactor_core import Actor, Address, RuntimeClosedError
 
 from .._shield import shielded
 from ._codec import name_of
 from ._errors import AuthenticationError, ProtocolError, UnreachableError
-from ._link import Explain, Link, logger
+from ._link import Link, logger
+from ._observed import Observed
 from ._transport import TRANSPORT
 
 M = TypeVar("M")
@@ -23,6 +23,14 @@ Dial = Callable[[], Awaitable[Link]]
 
 FIRST_REDIAL = 0.05
 LONGEST_REDIAL = 5.0
+
+
+class Process(Protocol):
+    """What a peer needs of the worker process that it stands for."""
+
+    async def explain(self) -> UnreachableError | None: ...
+
+    async def aclose(self) -> None: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,16 +65,16 @@ class LinkStatistics:
 class Peer:
     """Another node. Use it on Trio's thread; its addresses work from any."""
 
-    def __init__(self, link: Link, dial: Dial | None, explain: Explain | None) -> None:
+    def __init__(self, link: Link, dial: Dial | None, process: Process | None) -> None:
         self.name = link.name
-        self.state: AsyncValue[LinkState] = AsyncValue("up")
+        self.state: Observed[LinkState] = Observed("up")
         """`"up"`; `"down"` while it is leaving or being redialled; `"closed"` for good."""
         self.error: Exception | None = None
         """Why the last link ended, or the last redial failed."""
         self._link = link
         self._links = 1
         self._dial = dial
-        self._explain = explain
+        self._process = process
         self._redialling = trio.CancelScope()
         self._news = trio.lowlevel.ParkingLot()
 
@@ -96,7 +104,8 @@ class Peer:
     async def spawn(self, factory: Callable[[*Ts], Actor[M]], *args: *Ts) -> Address[M]:
         """Start `factory(*args)` on the peer, which must `allow` it, or raise `RemoteError`.
 
-        The arguments cross as a message does. The actor is stopped when this link ends.
+        The arguments cross as a message does. This node may `stop` and `kill` the actor,
+        which is also stopped when this link ends.
         """
         address: Address[M] = await self._call(
             await self._wait_up(), "spawn", name_of(factory), args
@@ -104,7 +113,14 @@ class Peer:
         return address
 
     async def aclose(self) -> None:
-        """Flush the link, close it and dial no more. Asks still pending fail."""
+        """Flush the link, close it and dial no more. Asks still pending fail.
+
+        A worker process is ended gracefully and waited for, under the node's `grace`. If it fails
+        meanwhile, this raises `UnreachableError`.
+        """
+        if self._process is not None:
+            await self._process.aclose()
+            return
         self._stop_dialling()
         link = self._link
         try:
@@ -123,11 +139,11 @@ class Peer:
                 links=self._links,
                 bytes_in=link.bytes_in,
                 bytes_out=output.bytes,
-                messages_in=link.messages_in,
-                messages_out=output.messages + (len(output.current.run) if output.current else 0),
+                messages_in=link.inbound.messages,
+                messages_out=output.taken(),
                 buffered_bytes=output.buffered,
                 pending_asks=len(imports.asks),
-                pending_replies=len(exports.replies),
+                pending_replies=len(link.inbound.replies),
                 imported=len(imports.held),
                 exported=len(exports.ids),
                 watches=len(imports.watches) + len(exports.watches),
@@ -139,12 +155,14 @@ class Peer:
             )
 
     async def _call(self, link: Link, *request: Any) -> Any:
-        return await link.runtime.ask(Address(link.service), lambda reply: (*request, reply))
+        return await link.runtime.ask(
+            Address(link.imports.service), lambda reply: (*request, reply)
+        )
 
     async def _wait_up(self) -> Link:
         while self.state.value != "up":
             if self.state.value == "closed" or self._dial is None:
-                raise self._link.unreachable()
+                raise self._link.session.unreachable()
             await self._news.park()
             if isinstance(self.error, AuthenticationError | ProtocolError):
                 raise type(self.error)(*self.error.args)
@@ -156,7 +174,8 @@ class Peer:
 
     async def _leave(self) -> None:
         self._stop_dialling()
-        await self._link.announce_leaving()
+        if self._process is None:  # A worker goes on until the runtime has closed.
+            await self._link.announce_leaving()
 
     @trio.lowlevel.enable_ki_protection
     async def _run(self, changed: Callable[["Peer"], object]) -> None:
@@ -167,7 +186,9 @@ class Peer:
 
         def ended() -> None:
             self.error = link.error
-            logger.log(logging.INFO if link.orderly else logging.WARNING, "%s", link.error)
+            # When a worker loses its parent, it is the parent that tells.
+            quiet = link.orderly or (link.session.kin and self._process is None)
+            logger.log(logging.INFO if quiet else logging.WARNING, "%s", link.error)
             enter("down" if self._dial else "closed")
 
         delay = FIRST_REDIAL
@@ -175,7 +196,7 @@ class Peer:
             while True:
                 link, since = self._link, trio.current_time()
                 link.on_leaving = lambda: enter("down")
-                await link.run(self._explain, ended)
+                await link.run(self._process.explain if self._process else None, ended)
                 if trio.current_time() - since > LONGEST_REDIAL:
                     delay = FIRST_REDIAL
                 while self._link is link:

@@ -85,7 +85,7 @@ class Watchdog(trio.abc.Instrument):
             waits = (self._deadline(task) for task in tasks if not self._is_upkeep(task))
             self._look_after = min(waits, default=math.inf)
             if self._look_after == math.inf:
-                timeouts = [link.ours.timeout or 0.0 for link in _links(tasks)]
+                timeouts = [link.session.ours.timeout or 0.0 for link in _links(tasks)]
                 patience = _QUIET + 2 * max(timeouts, default=0) + _TRIPS * self.longest_delay()
                 self._look_after = self._last_progress + patience
                 if target > self._look_after:

@@ -200,6 +200,6 @@ class _Transport(Transport):
 
     async def start_process(self, command: list[str], **options: Any) -> NoReturn:
         self._wires.refuse(
-            "node.open_process cannot be simulated: "
+            "node.start_process cannot be simulated: "
             "run the other node as a machine, with current_network().start, and connect to it"
         )

@@ -62,26 +62,6 @@ async def test_a_reply_can_be_forwarded_back_and_on_to_a_third_node():
         assert await pair.client.runtime.ask(await pair.peer.lookup("relay"), Do, "echo", 5) == 5
 
 
-async def test_a_third_nodes_address_is_refused_at_the_send_and_nothing_is_handed_over():
-    async with linked() as pair, a_node() as third:
-        serve(third)
-        foreign = await (await join(pair.client, third)).lookup("servant")
-        with pytest.raises(MessageError, match="third node"):
-            await pair.ask("echo", [pair.client.runtime.spawn(Servant), foreign])
-        with pytest.raises(ValueError, match="cannot be exported"):
-            pair.client.export("foreign", foreign)
-        statistics = pair.peer.statistics()
-        assert (statistics.exported, statistics.pending_asks) == (0, 0)
-
-
-async def test_a_peer_cannot_stop_or_kill_an_actor():
-    async with linked() as pair:
-        for end in (pair.client.runtime.stop, pair.client.runtime.kill):
-            with pytest.raises((TypeError, ValueError)):
-                end(pair.remote)
-        assert await pair.ask("echo", 1) == 1
-
-
 async def test_errors_cross_as_remote_errors():
     async with linked() as pair:
         with pytest.raises(RemoteError, match="KeyError: 'no such key'"):

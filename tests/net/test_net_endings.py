@@ -137,7 +137,8 @@ async def allow_scribes(node):
 
 async def test_a_pool_passes_on_its_jobs_before_its_worker_process_ends(tmp_path):
     done = tmp_path / "done"
-    async with a_node() as node, node.open_process(allow_scribes) as child:
+    async with a_node() as node:
+        child = await node.start_process(allow_scribes)
         pool = node.runtime.spawn(Pool.over([await child.spawn(Scribe)], routing="free"))
         for _ in range(1000):
             node.runtime.send_to(pool, Note(str(done)))
@@ -148,7 +149,7 @@ async def test_a_worker_process_ends_though_another_actor_holds_its_mail():
     go = trio.Event()
     async with a_node() as node:
         node.runtime.send_to(serve(node, Stalled, go), Note(1))
-        async with node.open_process(allow_scribes) as child:
-            pass
+        child = await node.start_process(allow_scribes)
+        await child.aclose()
         assert child.state.value == "closed"
         go.set()

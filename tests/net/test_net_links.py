@@ -203,6 +203,9 @@ async def test_leaving_waits_only_so_long_for_a_peer_that_beats_but_never_answer
         (wire.Release(2, 1), "was not handed"),
         (wire.Post(0, 3, [], Raw(b"\x01")), "no reply"),
         (wire.Batch(0, Raw(b"\x01")), "array"),
+        (wire.Stop(2, True), "was not handed"),
+        (wire.Dismiss(), "may not send Dismiss"),
+        (wire.Drain(), "may not send Drain"),
     ],
 )
 async def test_a_peer_that_breaks_the_rules_costs_only_its_own_link(frame, cause):
@@ -224,9 +227,9 @@ async def test_a_node_whose_runtime_has_shut_down_fails_asks_and_keeps_its_link(
         assert pair.peer.state.value == "up"
 
 
-async def test_a_peer_cannot_dismiss_a_node(caplog):
+async def test_a_node_refuses_a_request_that_the_protocol_does_not_list(caplog):
     async with linked() as pair:
-        pair.peer._link.service.deliver(("dismiss",))
+        pair.peer._link.imports.service.deliver(("dismiss",))
         assert await pair.ask("echo", 1) == 1
         assert "refused a message from client" in caplog.text
 

@@ -5,7 +5,9 @@ import signal
 import subprocess
 import sys
 import textwrap
+import zipapp
 from functools import partial
+from pathlib import Path
 
 import pytest
 import trio
@@ -36,13 +38,14 @@ async def test_a_child_runs_actors_in_another_process_and_ends_gracefully():
     async with a_node(secret=None) as node:
         runtime = node.runtime
         address, received = runtime.open_channel()
-        async with node.open_process(setup, bytes(1 << 20), (1,)) as child:
-            servant = await child.lookup("servant")
-            assert await runtime.ask(servant, Do, "notes", None) == [bytes(1 << 20), (1,)]
-            pid = await runtime.ask(servant, Do, "pid", None)
-            reporter = await child.spawn(Reporter, address)
-            for n in range(10_000):
-                runtime.send_to(reporter, Note(n))
+        child = await node.start_process(setup, bytes(1 << 20), (1,))
+        servant = await child.lookup("servant")
+        assert await runtime.ask(servant, Do, "notes", None) == [bytes(1 << 20), (1,)]
+        pid = await runtime.ask(servant, Do, "pid", None)
+        reporter = await child.spawn(Reporter, address)
+        for n in range(10_000):
+            runtime.send_to(reporter, Note(n))
+        await child.aclose()
         assert await received.receive() == 10_000
         with pytest.raises(ProcessLookupError):
             os.kill(pid, 0)
@@ -60,7 +63,8 @@ async def test_a_pool_spreads_work_over_processes_and_outlives_one_of_them(routi
                 nursery.start_soon(ask)
         return found
 
-    async with a_node() as node, node.open_process(setup) as one, node.open_process(setup) as two:
+    async with a_node() as node:
+        one, two = await node.start_process(setup), await node.start_process(setup)
         runtime, workers = node.runtime, [await one.spawn(Servant), await two.spawn(Servant)]
         pool = runtime.spawn(Pool.over(workers, routing=routing))
         doomed, spared = [await runtime.ask(worker, Do, "pid", None) for worker in workers]
@@ -77,14 +81,14 @@ async def failing_setup(node):
 async def test_a_failed_setup_reaches_the_parent_with_its_cause():
     async with a_node() as node:
         with pytest.raises(UnreachableError, match=r"FileNotFoundError: model\.bin") as failure:
-            async with node.open_process(failing_setup):
-                pass
+            await node.start_process(failing_setup)
     assert isinstance(failure.value.__cause__, RemoteError)
     assert "in failing_setup" in failure.value.__cause__.traceback
 
 
 async def test_a_killed_child_fails_asks_and_tells_watchers_how_it_died():
-    async with a_node() as node, node.open_process(setup) as child:
+    async with a_node() as node:
+        child = await node.start_process(setup)
         servant = await child.lookup("servant")
         os.kill(await node.runtime.ask(servant, Do, "pid", None), signal.SIGKILL)
         with pytest.raises(UnreachableError, match="killed by signal 9"):
@@ -101,22 +105,27 @@ async def escalating_setup(node):
     node.export("servant", node.runtime.spawn(Fragile, supervise=Escalate()))
 
 
-async def test_a_child_that_fails_as_it_ends_raises_in_the_parent():
+async def test_a_child_that_fails_as_it_ends_raises_from_the_call_that_ended_it():
+    with pytest.raises(UnreachableError, match="ActorFailedError") as at_the_end:
+        async with a_node() as node:
+            await node.start_process(escalating_setup)
     async with a_node() as node:
-        with pytest.raises(UnreachableError, match="ActorFailedError") as failure:
-            async with node.open_process(escalating_setup):
-                pass
-    assert "could not flush" in failure.value.__cause__.traceback
+        child = await node.start_process(escalating_setup)
+        with pytest.raises(UnreachableError, match="ActorFailedError") as earlier:
+            await child.aclose()
+        await child.aclose()
+    for failure in (at_the_end, earlier):
+        assert "could not flush" in failure.value.__cause__.traceback
 
 
 async def test_an_exception_in_the_block_kills_the_child_and_comes_out_as_itself():
-    async with a_node() as node:
-        with pytest.raises(KeyError):
-            async with node.open_process(setup) as child:
-                pid = await node.runtime.ask(await child.lookup("servant"), Do, "pid", None)
-                raise KeyError
-        with pytest.raises(ProcessLookupError):
-            os.kill(pid, 0)
+    with pytest.raises(KeyError):
+        async with a_node() as node:
+            child = await node.start_process(setup)
+            pid = await node.runtime.ask(await child.lookup("servant"), Do, "pid", None)
+            raise KeyError
+    with pytest.raises(ProcessLookupError):
+        os.kill(pid, 0)
 
 
 async def test_what_a_child_could_not_import_is_refused_before_it_starts():
@@ -126,8 +135,9 @@ async def test_what_a_child_could_not_import_is_refused_before_it_starts():
     async with a_node() as node:
         for bad, cause in ((local, "top level"), (print, "async def")):
             with pytest.raises(TypeError, match=cause):
-                async with node.open_process(bad):
-                    pass
+                await node.start_process(bad)
+        with pytest.raises(TypeError, match="both are str"):
+            await node.start_process(setup, env={"THREADS": 1})
 
 
 SCRIPT = """
@@ -150,7 +160,8 @@ SCRIPT = """
         node.allow(Matcher)
 
     async def main():
-        async with open_node(messages=[Job]) as node, node.open_process(setup) as child:
+        async with open_node(messages=[Job]) as node:
+            child = await node.start_process(setup)
             print(await node.runtime.ask(await child.spawn(Matcher), Job, sys.argv[1]))
 """
 GUARDED = 'if __name__ == "__main__":\n    trio.run(main)\n'
@@ -160,12 +171,48 @@ def write_script(directory, ending=GUARDED):
     (directory / "program.py").write_text(textwrap.dedent(SCRIPT) + ending)
 
 
-@pytest.mark.parametrize("how", [["program.py"], ["-m", "program"]])
-def test_it_works_from_a_script_and_from_a_module(tmp_path, how):
+@pytest.mark.parametrize(
+    "how",
+    [
+        "program.py",
+        "-m program",
+        "app",
+        "app.pyz",
+        "-m cProfile -o profile program.py",
+        "-m cProfile -o profile -m program",
+    ],
+)
+def test_it_works_however_the_program_was_run(tmp_path, how):
     write_script(tmp_path)
-    command = [sys.executable, "-W", "error", *how, "aaa"]
+    (tmp_path / "app").mkdir()
+    (tmp_path / "app" / "__main__.py").write_text((tmp_path / "program.py").read_text())
+    zipapp.create_archive(tmp_path / "app")
+    command = [sys.executable, "-W", "error", *how.split(), "aaa"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.stdout, done.stderr) == ("matching\nTrue\n", "")
+
+
+TYPED = """
+    from typing import Literal, assert_type
+    from swactor_trio.net import Node, Peer
+
+    async def setup(node: Node, size: int) -> None:
+        assert_type(node.peers.value, tuple[Peer, ...])
+        assert_type(await node.peers.wait_value(lambda peers: len(peers) > 1), tuple[Peer, ...])
+        peer = await node.start_process(setup, 1)
+        assert_type(await peer.state.wait_value("up"), Literal["up", "down", "closed"])
+        await peer.state.wait_value("gone")  # type: ignore[arg-type]
+        await node.start_process(setup, "one")  # type: ignore[arg-type]
+"""
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 13), reason="one interpreter is enough for mypy")
+def test_peers_states_and_setup_arguments_are_typed(tmp_path):
+    (tmp_path / "typed.py").write_text(textwrap.dedent(TYPED))
+    options = ["--strict", "--follow-imports=silent", "--config-file=", f"--cache-dir={tmp_path}"]
+    command = [sys.executable, "-m", "mypy", *options, tmp_path / "typed.py"]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout
 
 
 def test_a_script_without_a_guard_is_told_what_to_write(tmp_path):

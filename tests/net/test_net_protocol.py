@@ -1,4 +1,5 @@
 import hmac
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -6,9 +7,12 @@ from hypothesis import strategies as st
 from msgspec import Raw, msgpack
 
 from swactor_trio.net import AuthenticationError, ProtocolError
+from swactor_trio.net._codec import MAX_ADDRESSES, MAX_MESSAGE
 from swactor_trio.net._protocol.connection import Protocol
 from swactor_trio.net._protocol.frames import (
+    MAX_BATCH,
     MAX_FRAME,
+    MAX_HELLO,
     Answer,
     Batch,
     Beat,
@@ -18,6 +22,7 @@ from swactor_trio.net._protocol.frames import (
     Post,
     pack,
     pack_parts,
+    unpack,
 )
 
 SECRET = b"s" * 16
@@ -28,8 +33,8 @@ FRAMES = [
     Credit(1, 2, 3),
     Beat(),
 ]
-DIALLER_GREETING = b"swactor\x01" + b"d" * 32
-LISTENER_GREETING = b"swactor\x01" + b"l" * 32
+DIALLER_GREETING = b"swactor\x02" + b"d" * 32
+LISTENER_GREETING = b"swactor\x02" + b"l" * 32
 
 
 def side(dialler, secret=SECRET):
@@ -95,7 +100,7 @@ def test_a_recorded_handshake_is_no_use_against_a_fresh_nonce():
     ("data", "cause"),
     [
         (b"GET / HT", "no node"),
-        (b"swactor\x02", "version 2, not 1"),
+        (b"swactor\x03", "version 3, not 2"),
         (DIALLER_GREETING + proof(b"dialler") + pack(Beat()), "must be Hello"),
         (FROM_DIALLER + pack(HELLO), "must be Hello"),
         (FROM_DIALLER + MAX_FRAME.to_bytes(4), "frame of over"),
@@ -122,3 +127,50 @@ def test_damaged_traffic_gives_frames_or_a_protocol_error(at, cut, noise):
         return
     assert frames[0] == HELLO
     assert all(isinstance(frame, Frame) for frame in frames)
+
+
+def test_a_hello_past_its_limit_is_refused_by_its_length():
+    with pytest.raises(ProtocolError, match="frame of over 4 MiB"):
+        feed(side(dialler=False), DIALLER_GREETING + proof(b"dialler") + MAX_HELLO.to_bytes(4))
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda: Post(1, None, [(0, 1)] * (MAX_ADDRESSES + 1), Raw(b"\1")), "length"),
+        (lambda: Answer(1, [(0, 1)] * (MAX_ADDRESSES + 1), Raw(b"\1")), "length"),
+        (lambda: Batch(1, Raw(msgpack.encode([[-1]] * (MAX_BATCH + 1)))), "batch of over"),
+        (lambda: Batch(1, Raw(msgpack.encode([[-1]] * 100_000))), "batch of over"),
+        (lambda: Answer(1, [], Raw(msgpack.encode(bytes(MAX_MESSAGE)))), "message of over"),
+    ],
+    ids=range(5),
+)
+def test_a_frame_past_a_limit_is_refused_before_anything_is_built(make, cause):
+    data = pack(make())
+    tracemalloc.start()
+    try:
+        with pytest.raises(ProtocolError, match=cause):
+            unpack(data)
+        assert tracemalloc.get_traced_memory()[1] < 100_000
+    finally:
+        tracemalloc.stop()
+
+
+@settings(derandomize=True, deadline=None, max_examples=60, database=None)
+@given(st.lists(st.tuples(st.integers(1, 700_000), st.booleans()), min_size=1, max_size=6))
+def test_large_frames_arrive_whole_whether_they_are_fed_or_read_in_place(steps):
+    large = Answer(3, [], Raw(msgpack.encode(bytes(range(256)) * 2500)))
+    sent = [large, *FRAMES, large, large, Beat()]
+    protocol, rest = side(dialler=False), b"".join(map(pack, sent))
+    frames = feed(protocol, FROM_DIALLER)
+    while rest:
+        for size, in_place in (*steps, (50_000, False)):
+            if in_place and protocol.room is not None:
+                size = min(size, len(protocol.room), len(rest))
+                protocol.room[:size] = rest[:size]
+                protocol.filled(size)
+                frames += feed(protocol, b"")
+            else:
+                frames += feed(protocol, rest[:size])
+            rest = rest[size:]
+    assert frames == [HELLO, *sent]

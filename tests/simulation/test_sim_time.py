@@ -131,9 +131,9 @@ async def setup(node):
     pass
 
 
-async def open_process():
-    async with a_node() as node, node.open_process(setup):
-        pass
+async def start_process():
+    async with a_node() as node:
+        await node.start_process(setup)
 
 
 async def bind_a_real_socket():
@@ -155,7 +155,7 @@ REFUSED = {
     "a subprocess cannot": lambda: subprocess.run([sys.executable, "-c", ""]),
     "subprocess cannot be": lambda: trio.run_process([sys.executable, "-c", ""]),
     "multiprocessing": lambda: multiprocessing.Process(target=int).start(),
-    "open_process": open_process,
+    "start_process": start_process,
     "socket.bind": bind_a_real_socket,
     "socketpair": lambda: trio.socket.socketpair(),
     "socket.dup": lambda: trio.socket.socket().dup(),

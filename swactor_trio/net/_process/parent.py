@@ -1,147 +1,204 @@
-"""The parent's side of a worker process: starting it, learning why it ended, and ending it.
+"""The parent's care of one process: starting it, learning why it ended, and ending it.
 
-A child has a socket, which carries the `Launch` and then the link, and two pipes. Its standard
-input carries nothing, and closes when the parent is gone. The other pipe brings back the exception
-that ended it.
+A worker has a socket, which carries the `Launch` and then the link, and three pipes. Its standard
+input is the lifeline: it carries nothing, and closes when the parent is gone. One pipe brings its
+reports. The other gets bytes when it receives SIGTERM, even if it is too stuck to act on that.
+
+A worker leads a process group, which is killed when it exits. Its death is seen on the process and
+not on the socket, which a fork may hold open.
 """
 
 import contextlib
-import inspect
+import json
 import os
 import signal
 import socket
-import subprocess
-import sys
-from collections.abc import AsyncIterator, Callable, Iterable
-from functools import reduce
-from typing import Any
+from collections.abc import Mapping
+from contextlib import ExitStack
 
 import msgspec
 import trio
 
-from .._errors import ErrorText, RemoteError, UnreachableError
+from .._errors import RemoteError, UnreachableError
+from .._link import logger
 from .._transport import TRANSPORT
+from .launch import Launch, command
+from .reports import replay
 
-IMPORTING = "SWACTOR_IMPORTING_MAIN"
-"""Set in a child's environment while it imports its parent's script."""
+FORCE_AFTER = 5.0
+_TIME_TO_EXPLAIN = 1.0
 
-_EXIT_TIME = 5.0
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[3:]; "
-    "from swactor_trio.net._process.child import main; main()"
-)
-
-Reference = tuple[str, str]
+_lifelines: set[int] = set()
 
 
-class Launch(msgspec.Struct):
-    """What a child is told. Functions and classes go by module and name."""
-
-    argv: list[bytes]
-    main: dict[str, str]
-    setup: Reference
-    arguments: bytes
-    messages: list[Reference]
-    secret: bytes
-    max_buffered: int
+def _close_lifelines() -> None:
+    """A fork of the parent must not keep the parent's workers alive."""
+    while _lifelines:
+        os.close(_lifelines.pop())
 
 
-def reference_to(named: Any) -> Reference:
-    """Say where a child finds a function or class, or raise `TypeError` if it could not."""
-    module, name = getattr(named, "__module__", ""), getattr(named, "__qualname__", "")
-    with contextlib.suppress(KeyError, AttributeError):
-        found = reduce(getattr, name.split("."), sys.modules[module])
-        if found == named and (module != "__main__" or _main_source()):
-            return module, name
-    raise TypeError(
-        f"a worker process cannot import {name or named!r}: "
-        "define it at the top level of a module or a script file"
-    )
-
-
-def _main_source() -> dict[str, str]:
-    main = sys.modules["__main__"]
-    if main.__spec__ is not None:
-        return {"module": main.__spec__.name}
-    path = getattr(main, "__file__", "")
-    return {"path": os.path.abspath(path)} if os.path.isfile(path) else {}
+if hasattr(os, "register_at_fork"):  # Links, unlike workers, also work on Windows.
+    os.register_at_fork(after_in_child=_close_lifelines)
 
 
 class Child:
-    """A running worker process, and the parent's end of its link."""
+    """A worker process, and the parent's end of its socket."""
 
-    def __init__(self, process: trio.Process, stream: trio.SocketStream, report: int) -> None:
-        self.process = process
+    def __init__(self, process: trio.Process, stream: trio.SocketStream) -> None:
+        self.name = f"worker process {process.pid}"
         self.stream = stream
-        self._report = report
+        self.gone = trio.Event()
+        """Set once it has been reaped, and all its reports are read."""
+        self._process = process
+        self._unread = bytearray()
+        self._how: str | None = None
         self._cause: RemoteError | None = None
+        self._known = trio.Event()
+        self._terminated = False
+        self._before_interrupt, self._before_kill = trio.CancelScope(), trio.CancelScope()
+
+    async def tell(self, launch: Launch) -> None:
+        data = msgspec.msgpack.encode(launch)
+        with contextlib.suppress(trio.BrokenResourceError):  # The handshake will say why.
+            await self.stream.send_all(len(data).to_bytes(4) + data)
+
+    def terminate(self, within: float = FORCE_AFTER) -> None:
+        """Have it kill its actors, so that their `on_stop` runs, and use force after a time."""
+        if not self._terminated:
+            self._process.send_signal(signal.SIGTERM)
+            self._process.send_signal(signal.SIGCONT)
+        self._count_down(within)
 
     async def explain(self) -> UnreachableError | None:
-        """Wait briefly for the process to exit, and say how it failed, if it did."""
-        with trio.move_on_after(_EXIT_TIME):
-            await self.process.wait()
-        with contextlib.suppress(BlockingIOError, msgspec.DecodeError):
-            text = msgspec.msgpack.decode(os.read(self._report, 1 << 20), type=ErrorText)
-            self._cause = RemoteError(*text)
-        code = self.process.returncode
-        if self._cause is not None:
-            how = f"failed with {self._cause}"
-        elif code is None:
+        """Wait briefly to learn why it is ending, and say that."""
+        with trio.move_on_after(_TIME_TO_EXPLAIN):
+            await self._known.wait()
+        if self._how is None:
             return None
-        elif code < 0:
-            how = f"was killed by signal {-code} ({signal.strsignal(-code)})"
-        else:
-            how = f"exited with status {code}"
-        error = UnreachableError(f"worker process {self.process.pid} {how}")
+        error = UnreachableError(f"{self.name} {self._how}")
         error.__cause__ = self._cause
         return error
 
+    @property
+    def failed(self) -> bool:
+        return bool(self._process.returncode)
 
-@contextlib.asynccontextmanager
-async def open_child(launch: Launch) -> AsyncIterator[Child]:
-    """Start a child. It has exited and been reaped, by force if need be, when the block ends."""
-    async with contextlib.AsyncExitStack() as stack:
-        ours, theirs = map(stack.enter_context, socket.socketpair())
-        report, report_end = os.pipe()
-        stack.callback(os.close, report)
-        os.set_blocking(report, False)
-        fds = theirs.fileno(), report_end
+    async def tend(self, reports: int, signalled: int) -> None:
+        """Look after the process until it is gone. Cancelled, this kills it."""
+        process = self._process
         try:
-            with theirs:
-                process = await TRANSPORT.get().start_process(
-                    [sys.executable, "-c", _BOOT, *map(str, (*fds, *sys.path))],
-                    stdin=subprocess.PIPE,
-                    pass_fds=fds,
-                    start_new_session=True,  # Ctrl-C is the parent's to handle
-                )
-        finally:
-            os.close(report_end)
-        assert process.stdin is not None
-        try:
-            stream = trio.SocketStream(trio.socket.from_stdlib_socket(ours))
-            with contextlib.suppress(trio.BrokenResourceError):  # the handshake will say why
-                data = msgspec.msgpack.encode(launch)
-                await stream.send_all(len(data).to_bytes(4) + data)
-            yield Child(process, stream, report)
-        finally:
-            process.kill()
-            with trio.CancelScope(shield=True):
+            async with trio.open_nursery() as nursery:
+                nursery.start_soon(self._follow_reports, reports)
+                nursery.start_soon(self._follow_signal, signalled)
+                nursery.start_soon(self._force)
                 await process.wait()
-                await process.stdin.aclose()
+                nursery.cancel_scope.cancel()
+        finally:
+            # No other group can have this id for as long as this one has a member.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with trio.CancelScope(shield=True):
+                code = await process.wait()
+            with contextlib.suppress(BlockingIOError):
+                while self._read_reports(reports):
+                    pass
+            self._note(
+                f"was killed by signal {-code} ({signal.strsignal(-code)})"
+                if code < 0
+                else f"exited with status {code}"
+            )
+            with contextlib.suppress(OSError):  # What it has written can still be read.
+                self.stream.socket.shutdown(socket.SHUT_RD)
+            self.gone.set()
+
+    def _count_down(self, within: float) -> None:
+        self._terminated, now = True, trio.current_time()
+        for scope, delay in ((self._before_interrupt, within / 2), (self._before_kill, within)):
+            scope.deadline = min(scope.deadline, now + delay)
+
+    async def _force(self) -> None:
+        with self._before_interrupt:
+            await trio.sleep_forever()
+        # This ends a handler that is stuck. A worker that has begun to end ignores it.
+        self._process.send_signal(signal.SIGINT)
+        with self._before_kill:
+            await trio.sleep_forever()
+        logger.warning("%s did not end when it was told to, and is killed", self.name)
+        self._process.kill()
+
+    async def _follow_signal(self, fd: int) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(fd)
+            if not os.read(fd, 1 << 16):
+                return
+            if not self._terminated:
+                self._note(f"was ended by signal {signal.SIGTERM:d} (SIGTERM)")
+                self._count_down(FORCE_AFTER)
+
+    async def _follow_reports(self, fd: int) -> None:
+        while True:
+            await trio.lowlevel.wait_readable(fd)
+            if not self._read_reports(fd):
+                return
+
+    def _read_reports(self, fd: int) -> bool:
+        data = os.read(fd, 1 << 16)
+        self._unread += data
+        if b"\n" in data:
+            *lines, self._unread = self._unread.split(b"\n")
+            for line in filter(None, lines):
+                try:
+                    self._take_report(line)
+                except Exception:  # A filter of the user's, or forks that wrote at once.
+                    logger.exception("could not log this from %s: %.1000r", self.name, bytes(line))
+        return bool(data)
+
+    def _take_report(self, line: bytearray) -> None:
+        report = json.loads(line)
+        if "record" in report:
+            replay(report["record"], self.name)
+        else:
+            self._note(report["how"], report["error"] and RemoteError(*report["error"]))
+
+    def _note(self, how: str, cause: RemoteError | None = None) -> None:
+        if self._how is None:
+            self._how, self._cause = how, cause
+            self._known.set()
 
 
-def plan_launch(
-    setup: Callable[..., object], arguments: bytes, messages: Iterable[type], max_buffered: int
-) -> Launch:
-    """Describe a child, or raise if it could not start."""
-    if not inspect.iscoroutinefunction(setup):
-        raise TypeError(f"open_process takes an `async def setup(node)`, not {setup!r}")
-    return Launch(
-        argv=[os.fsencode(argument) for argument in sys.argv],
-        main=_main_source(),
-        setup=reference_to(setup),
-        arguments=arguments,
-        messages=[reference_to(cls) for cls in messages],
-        secret=TRANSPORT.get().nonce(32),
-        max_buffered=max_buffered,
-    )
+async def start_child(nursery: trio.Nursery, env: Mapping[str, str]) -> Child:
+    """Start a process, which a task in the nursery tends. The caller must close its stream."""
+    with ExitStack() as on_error, ExitStack() as kept, ExitStack() as given:
+        ours, theirs = socket.socketpair()
+        on_error.enter_context(ours)
+        given.enter_context(theirs)
+        stdin, lifeline = _pipe(given, kept)
+        _lifelines.add(lifeline)
+        kept.callback(_lifelines.discard, lifeline)
+        (reports, reports_end), (signalled, signalled_end) = _pipe(kept, given), _pipe(kept, given)
+        os.set_blocking(reports, False)
+        fds = theirs.fileno(), reports_end, signalled_end
+        process = await TRANSPORT.get().start_process(
+            command(fds, env),
+            env=env,
+            stdin=stdin,
+            pass_fds=fds,
+            start_new_session=True,  # Ctrl-C is the parent's to handle.
+        )
+        child = Child(process, trio.SocketStream(trio.socket.from_stdlib_socket(ours)))
+        nursery.start_soon(_tend, child, reports, signalled, kept.pop_all(), name=child.name)
+        on_error.pop_all()
+        return child
+
+
+def _pipe(reader: ExitStack, writer: ExitStack) -> tuple[int, int]:
+    ends = os.pipe()
+    reader.callback(os.close, ends[0])
+    writer.callback(os.close, ends[1])
+    return ends
+
+
+@trio.lowlevel.enable_ki_protection
+async def _tend(child: Child, reports: int, signalled: int, pipes: ExitStack) -> None:
+    with pipes:
+        await child.tend(reports, signalled)

@@ -6,16 +6,20 @@ sides take turns in the handshake, so it needs no buffering from the stream.
 """
 
 import hmac
+import mmap
 from collections.abc import Callable, Iterator
 
 from .._errors import AuthenticationError, ProtocolError
-from .frames import LENGTH, MAX_FRAME, Frame, Hello, pack, unpack
+from .frames import LENGTH, MAX_FRAME, MAX_HELLO, Frame, Hello, pack, unpack
 
 MAGIC = b"swactor"
-VERSION = 1
+VERSION = 2
 NONCE_SIZE = 32
 REFUSAL = bytes(32)
 """What the listener sends in place of its proof when the dialler's was wrong."""
+
+_LARGE = 256 << 10
+_HUGE = 32 << 20
 
 
 class Protocol:
@@ -24,6 +28,9 @@ class Protocol:
     def __init__(self, secret: bytes, nonce: bytes, hello: Hello, *, dialler: bool) -> None:
         self.missing = 0
         """How many bytes the frame that is arriving still lacks, if that is known."""
+        self.room: memoryview | None = None
+        """Where the rest of a large frame goes. Writing there and calling `filled` saves a copy."""
+        self._large: memoryview | None = None
         self._secret = secret
         self._hello = hello
         self._dialler = dialler
@@ -41,6 +48,12 @@ class Protocol:
         output, self._output = self._output, b""
         return output
 
+    def filled(self, size: int) -> None:
+        """Take note that this many bytes were written at the start of `room`."""
+        assert self.room is not None
+        self.missing -= size
+        self.room = self.room[size:] if self.missing else None
+
     def receive(self, data: bytes | bytearray) -> Iterator[tuple[Frame, int]]:
         """Yield each complete frame with its size, `Hello` first.
 
@@ -48,28 +61,50 @@ class Protocol:
         """
         if self._error is not None:
             raise self._error
+        if self.room is not None:
+            size = min(len(data), self.missing)
+            self.room[:size] = memoryview(data)[:size]
+            self.filled(size)
+            data = data[size:]
         self._buffer += data
         try:
+            if self._large is not None and self.room is None:
+                large, self._large = self._large, None
+                yield self._read_frame(large), len(large)
+                del large
             while self._step is not None and len(self._buffer) >= self._needed:
                 self._step(bytes(self._take(self._needed)))
             while self._step is None and len(self._buffer) >= LENGTH.size:
                 size = LENGTH.size + LENGTH.unpack_from(self._buffer)[0]
-                if size > MAX_FRAME:
-                    raise ProtocolError(f"the peer sent a frame of over {MAX_FRAME >> 20} MiB")
+                if size > (limit := MAX_FRAME if self._greeted else MAX_HELLO):
+                    raise ProtocolError(f"the peer sent a frame of over {limit >> 20} MiB")
                 self.missing = max(0, size - len(self._buffer))
                 if self.missing:
+                    if self.missing > _LARGE:
+                        self._make_room(size)
                     return
-                frame = unpack(self._take(size))
-                if (type(frame) is Hello) is self._greeted:
-                    raise ProtocolError("the peer's first frame, and no other, must be Hello")
-                if self._dialler and not self._greeted:
-                    self._output += pack(self._hello)
-                self._greeted = True
-                yield frame, size
+                yield self._read_frame(self._take(size)), size
         except ConnectionError as error:
             self._error = error
             self._buffer = bytearray()
             raise
+
+    def _read_frame(self, data: bytearray | memoryview) -> Frame:
+        frame = unpack(data)
+        if (type(frame) is Hello) is self._greeted:
+            raise ProtocolError("the peer's first frame, and no other, must be Hello")
+        if self._dialler and not self._greeted:
+            self._output += pack(self._hello)
+        self._greeted = True
+        return frame
+
+    def _make_room(self, size: int) -> None:
+        """Give a large frame its whole buffer. A mapping takes memory only as the bytes come."""
+        space = bytearray(size) if size < _HUGE else mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+        self._large = large = memoryview(space)
+        large[: len(self._buffer)] = self._buffer
+        self.room = large[len(self._buffer) :]
+        self._buffer = bytearray()
 
     def _take(self, size: int) -> bytearray:
         """Split off the first bytes, copying whichever part is smaller."""

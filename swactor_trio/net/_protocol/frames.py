@@ -6,16 +6,21 @@ from typing import Annotated, Final, Literal
 import msgspec
 from msgspec import Raw
 
-from .._codec import MAX_MESSAGE
+from .._codec import MAX_ADDRESSES, MAX_MESSAGE
 from .._errors import ProtocolError
 
 MAX_FRAME = MAX_MESSAGE + (16 << 20)
 """The largest message and the list of its addresses fit."""
+MAX_HELLO = 4 << 20
+MAX_BATCH = 256
+MAX_TEXT = 1 << 20
 
 MINE: Final = 0
 YOURS: Final = 1
 REPLY: Final = 2
-"""What an address in a message is: the sender's, the receiver's, or a reply for the sender."""
+SPAWNED: Final = 3
+"""What an address in a message is: the sender's, the receiver's, a reply for the sender, or an
+actor of the sender's that the receiver started."""
 
 NO_ERROR = Raw(b"\xc0")
 """Nil, in the place of an encoded exception."""
@@ -24,8 +29,9 @@ LENGTH = struct.Struct("!I")
 _LARGE = 64 << 10
 _Count = Annotated[int, msgspec.Meta(ge=0, lt=1 << 62)]
 _Positive = Annotated[int, msgspec.Meta(gt=0, lt=1 << 62)]
-Reference = tuple[Literal[0, 1, 2], _Count]
-References = list[Reference]
+Reference = tuple[Literal[0, 1, 2, 3], _Count]
+# msgspec holds a length against its limit before it builds anything.
+References = Annotated[list[Reference], msgspec.Meta(max_length=MAX_ADDRESSES)]
 
 
 class Frame(msgspec.Struct, array_like=True):
@@ -69,7 +75,7 @@ class Fail(Frame, tag=4):
     """Ends a reply with an error, or with `AskFailedError(why)` caused by that error."""
 
     reply: _Count
-    why: str | None
+    why: Annotated[str, msgspec.Meta(max_length=MAX_TEXT)] | None
     error: Raw = NO_ERROR
 
 
@@ -136,9 +142,52 @@ class Bye(Frame, tag=15):
     """The sender's last frame. The other side answers in kind."""
 
 
+class Stop(Frame, tag=16):
+    """Ends an actor that the sender spawned."""
+
+    target: _Count
+    kill: bool
+
+
+class Busy(Frame, tag=17):
+    """A sign of life from a side that has stopped reading, to work off its backlog."""
+
+
+class Order(Frame):
+    """What only a parent and its worker process tell each other."""
+
+
+class Drain(Order, tag=18):
+    """The worker is to begin its shutdown, but stop no actor until it is dismissed."""
+
+
+class Settle(Order, tag=19):
+    """Asks for one `Settled` when the worker is idle, after its actors drain `again` if true."""
+
+    round: _Count
+    again: bool
+
+
+class Settled(Order, tag=20):
+    """The worker has been idle, and all that it sent until then is ahead of this."""
+
+    round: _Count
+
+
+class Dismiss(Order, tag=21):
+    """A parent tells its worker to end gracefully."""
+
+
+class Levels(Order, tag=22):
+    """A parent tells its worker the new level of some loggers."""
+
+    levels: Annotated[dict[str, int], msgspec.Meta(max_length=1 << 16)]
+
+
 _decode = msgspec.msgpack.Decoder(
     Hello | Batch | Post | Answer | Fail | Forget | Abandon | Credit | Release | Watch | Unwatch
-    | Ended | Beat | Leaving | Noted | Bye
+    | Ended | Beat | Leaving | Noted | Bye | Stop | Busy
+    | Drain | Settle | Settled | Dismiss | Levels
 ).decode  # fmt: skip
 _encode_into = msgspec.msgpack.Encoder().encode_into
 
@@ -166,4 +215,14 @@ def unpack(data: bytes | bytearray | memoryview) -> Frame:
         frame: Frame = _decode(memoryview(data)[LENGTH.size :])
     except (msgspec.DecodeError, RecursionError, UnicodeError) as error:
         raise ProtocolError(f"the peer sent a malformed frame: {error}") from None
+    if type(frame) is Batch and _length_of(frame.messages) > MAX_BATCH:
+        raise ProtocolError(f"the peer sent a batch of over {MAX_BATCH} messages")
+    if len(data) > MAX_MESSAGE and len(getattr(frame, "message", data)) > MAX_MESSAGE:
+        raise ProtocolError(f"the peer sent a message of over {MAX_MESSAGE >> 20} MiB")
     return frame
+
+
+def _length_of(array: Raw) -> int:
+    """Read the length of a long MessagePack array from its header. Anything else gives 0."""
+    head = memoryview(array)
+    return int.from_bytes(head[1 : {0xDC: 3, 0xDD: 5}.get(head[0], 1)])

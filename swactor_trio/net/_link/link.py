@@ -1,35 +1,31 @@
 """One connection, from its handshake to its end. It is never reused: a redial makes a new one.
 
-Three tasks run it. The reader never waits for an actor, the writer is the stream's only one, and
-the third sends heartbeats and counts silence. Whatever goes wrong in them costs only this link.
+Three tasks run it. The reader waits for actors only under a large backlog, the writer is the
+stream's only one, and the third sends heartbeats and counts silence. Whatever goes wrong in them
+costs only this link.
 """
 
-import logging
 import math
 import ssl
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import trio
-from msgspec import Raw
 
 from swactor_core import Address, DeadLetterReason
-from swactor_core.lowlevel import Route, dead_letter
+from swactor_core.lowlevel import dead_letter
 
-from .. import TrioRuntime
-from ._codec import Catalog, Translator
-from ._errors import UnreachableError
-from ._exports import Exports
-from ._imports import Imports, RemoteRoute
-from ._output import Output, Packed
-from ._protocol import frames as wire
-from ._protocol.connection import Protocol
-from ._service import Factories
-from ._shortcut import RECEIVE_SIZE
-from ._transport import TRANSPORT
-
-logger = logging.getLogger("swactor.net")
+from .._errors import ProtocolError, UnreachableError
+from .._protocol import frames as wire
+from .._protocol.connection import Protocol
+from .._shortcut import RECEIVE_SIZE
+from .._transport import TRANSPORT
+from .backlog import Backlog
+from .exports import Exports
+from .imports import Imports
+from .inbound import Inbound
+from .output import Output, Packed
+from .session import Host, Session, logger
 
 _HUNG_UP = "the peer hung up"
 _HELPING = 1000
@@ -37,28 +33,11 @@ _LARGEST_READ = 256 << 10
 _BEAT_SIZE = len(wire.pack(wire.Beat()))
 
 Explain = Callable[[], Awaitable[UnreachableError | None]]
-
-
-@dataclass
-class Host:
-    """What all of a node's links share."""
-
-    runtime: TrioRuntime
-    catalog: Catalog
-    max_buffered: int
-    names: dict[str, Address[Any]] = field(default_factory=dict)
-    factories: Factories = field(default_factory=dict)
-    _quiet_until: float = -math.inf
-
-    def complain(self, *message: Any) -> None:
-        """Log what a peer did wrong, at most once a second."""
-        if (now := trio.current_time()) >= self._quiet_until:
-            self._quiet_until = now + 1
-            logger.warning(*message)
+"""May know better than the link why its stream ended."""
 
 
 class Link:
-    """An authenticated connection. All but `unreachable` and `bury_batch` is for Trio's thread."""
+    """An authenticated connection, for Trio's thread. `kin` joins a worker and its parent."""
 
     def __init__(
         self,
@@ -69,64 +48,78 @@ class Link:
         protocol: Protocol,
         ours: wire.Hello,
         theirs: wire.Hello,
+        kin: bool,
     ) -> None:
-        self.host, self.runtime, self.portal = host, host.runtime, host.runtime._portal
-        self.name, self.serial = name, serial
-        self.ours, self.theirs = ours, theirs
-        self.codec = Translator(host.catalog, theirs.classes)
-        self.error: UnreachableError | None = None
-        """Why the link has ended."""
+        self.runtime, self.name = host.runtime, name
         self.orderly = False
         """Whether it ended as intended."""
-        self.bytes_in = self.messages_in = 0
+        self.bytes_in = 0
+        self.news = 0
+        """How many frames have arrived that could wake an actor."""
         self.on_leaving: Callable[[], object] = lambda: None
         self._protocol = protocol
         shortcut = TRANSPORT.get().shortcut(stream)
         self._stream = shortcut or stream
+        self._socket = stream.socket if type(stream) is trio.SocketStream and shortcut else None
         self.output = Output(
-            self.portal,
+            host.runtime._portal,
             shortcut,
             host.max_buffered,
             drained=lambda: self.imports.on_drained(),
+            grown=lambda size: logger.warning("%d MiB wait to be sent to %s", size >> 20, name),
             overflowed=lambda: self.lose(f"over {host.max_buffered:,} bytes waited to be sent"),
         )
-        self.imports: Imports = Imports(self)
-        self.exports = Exports(self)
-        self.service = RemoteRoute(self, 0)
+        self.session = session = Session(host, name, serial, ours, theirs, self.output, kin)
+        self.exports = exports = Exports(session)
+        self.imports: Imports = Imports(session, exports)
+        imports = self.imports
+        self._backlog = Backlog(session, lambda: bool(imports.asks or imports.waiting))
+        self.inbound = Inbound(session, imports, exports, self._backlog)
         self._scope = trio.CancelScope()
         self._noted, self._written, self._ended = trio.Event(), trio.Event(), trio.Event()
         self._heard_bye = self._heard_leaving = self._said_leaving = False
+        self._cut = False  # Whether the stream ended under it, for a reason that it cannot know.
         self._beat_bytes = 0
         self._handlers: dict[type[wire.Frame], Callable[[Any], object]] = {
-            wire.Answer: self.imports.on_answer,
-            wire.Fail: self.imports.on_fail,
-            wire.Forget: self.imports.on_forget,
-            wire.Credit: self.imports.on_credit,
-            wire.Ended: self.imports.on_ended,
-            wire.Abandon: self.exports.on_abandon,
-            wire.Release: self.exports.on_release,
-            wire.Watch: self.exports.on_watch,
-            wire.Unwatch: self.exports.on_unwatch,
+            wire.Answer: self.inbound.on_answer,
+            wire.Fail: imports.on_fail,
+            wire.Forget: imports.on_forget,
+            wire.Credit: imports.on_credit,
+            wire.Ended: imports.on_ended,
+            wire.Abandon: self.inbound.on_abandon,
+            wire.Release: exports.on_release,
+            wire.Watch: exports.on_watch,
+            wire.Unwatch: exports.on_unwatch,
+            wire.Stop: exports.on_stop,
             wire.Beat: self._on_beat,
+            wire.Busy: lambda _: None,
             wire.Leaving: self._on_leaving,
             wire.Noted: lambda _: self._noted.set(),
             wire.Bye: self._on_bye,
         }
+        self.orders: dict[type[wire.Frame], Callable[[Any], object]] = {}
+        """What to do with the frames that only a worker and its parent exchange."""
+
+    @property
+    def error(self) -> UnreachableError | None:
+        """Why the link has ended."""
+        return self.session.error
 
     async def run(self, explain: Explain | None, on_end: Callable[[], object]) -> None:
-        """Carry traffic until the link ends, then tell everyone. `explain` may know better why."""
+        """Carry traffic until the link ends, then tell everyone."""
         try:
             with self._scope:
                 async with trio.open_nursery() as nursery:
                     for task in (self._read, self._write, self._beat):
                         nursery.start_soon(self._guard, task, name=f"{task.__name__} {self.name}")
-            if explain is not None and not self.orderly:
-                self.error = await explain() or self.error
+            if explain is not None and self._cut and (cause := await explain()):
+                self.session.end(cause)
         finally:
             self.drop()
             unsent = self.output.abandon()
             on_end()
             self.imports.lose()
+            self.inbound.lose()
             self.exports.lose()
             with trio.CancelScope(shield=True):
                 await self._guard(lambda: trio.aclose_forcefully(self._stream))
@@ -135,18 +128,23 @@ class Link:
                     if type(msg) is Packed:
                         batch = wire.unpack(msg)
                         assert isinstance(batch, wire.Batch)
-                        self.bury_batch(route, batch.messages)
+                        self.session.bury_batch(route, batch.messages)
                         await trio.lowlevel.checkpoint()
                     else:
                         dead_letter(self.runtime, Address(route), msg, DeadLetterReason.UNREACHABLE)
             self._noted.set()
             self._ended.set()
 
-    def lose(self, why: str, cause: BaseException | None = None) -> None:
+    async def wait_ended(self) -> None:
+        """Wait until it has ended, and everyone has been told."""
+        await self._ended.wait()
+
+    def lose(self, why: str, cause: BaseException | None = None, *, cut: bool = False) -> None:
         """End the link now. The first reason stands."""
         if self.error is None:
-            self.error = UnreachableError(f"the link to {self.name} has ended: {why}")
-            self.error.__cause__ = cause
+            error = UnreachableError(f"the link to {self.name} has ended: {why}")
+            error.__cause__, self._cut = cause, cut
+            self.session.end(error)
             self._scope.cancel()
 
     def drop(self) -> None:
@@ -167,38 +165,6 @@ class Link:
         await self._wait_while_flushing(self._ended)
         await self._ended.wait()
 
-    def unreachable(self) -> UnreachableError:
-        """Make an error, a fresh one for each who is told, that says why nothing can be sent."""
-        if self.error is None:
-            why = "has overflowed" if self.output.overflowed else "is closing"
-            return UnreachableError(f"the link to {self.name} {why}, and takes no new work")
-        error = UnreachableError(*self.error.args)
-        error.__cause__ = self.error.__cause__
-        return error
-
-    def resolve(self, references: wire.References) -> list[Address[Any]]:
-        """Return the addresses that came with a message."""
-        return [
-            Address(self.imports.take(id))
-            if kind == wire.MINE
-            else Address(self.exports.find(id).route)
-            if kind == wire.YOURS
-            else self.exports.take_reply(id)
-            for kind, id in references
-        ]
-
-    def encode_error(self, error: BaseException | None) -> Raw:
-        return wire.NO_ERROR if error is None else self.codec.encode_error(error)
-
-    def decode_error(self, data: Raw) -> Exception | None:
-        return None if data == wire.NO_ERROR else self.codec.decode_error(data)
-
-    def bury_batch(self, to: Route, messages: Raw | bytes) -> None:
-        """Make dead letters of messages that now exist only in their encoded form."""
-        good, bad = self.host.catalog.own.decode_batch(messages)
-        for msg in (*good, *(bytes(raw) for raw, _ in bad)):
-            dead_letter(self.runtime, Address(to), msg, DeadLetterReason.UNREACHABLE)
-
     @trio.lowlevel.enable_ki_protection
     async def _guard(self, task: Callable[[], Awaitable[object]]) -> None:
         try:
@@ -206,10 +172,10 @@ class Link:
         except Exception as error:
             cause = error.__cause__ or error  # an `SSLStream`'s own error has no text
             why = _HUNG_UP if isinstance(cause, ssl.SSLEOFError) else str(error) or repr(cause)
-            self.lose(why, error)
+            self.lose(why, error, cut=isinstance(error, trio.BrokenResourceError))
 
     async def _read(self) -> None:
-        receive_some = self._stream.receive_some
+        receive_some, protocol = self._stream.receive_some, self._protocol
         data: bytes | bytearray = b""
         while True:
             while self._dispatch(data):
@@ -217,11 +183,18 @@ class Link:
                 await trio.lowlevel.checkpoint()
             if self._heard_bye:
                 break
-            data = await receive_some(min(RECEIVE_SIZE + self._protocol.missing, _LARGEST_READ))
-            if not data:
-                self.lose(_HUNG_UP)
+            if self._backlog.full:
+                await self._backlog.wait()
+            if protocol.room is not None and self._socket is not None:
+                data, size = b"", await _receive_into(self._socket, protocol.room)
+                protocol.filled(size)
+            else:
+                data = await receive_some(min(RECEIVE_SIZE + protocol.missing, _LARGEST_READ))
+                size = len(data)
+            if not size:
+                self.lose(_HUNG_UP, cut=True)
                 return
-            self.bytes_in += len(data)
+            self.bytes_in += size
         await self._written.wait()
         self.drop()
 
@@ -233,15 +206,21 @@ class Link:
         return self.runtime._lend(self._deliver, data)
 
     def _deliver(self, data: bytes | bytearray) -> bool:
-        enough = self.messages_in + _HELPING
+        enough = self.inbound.messages + _HELPING
         for frame, size in self._protocol.receive(data):
             if type(frame) is wire.Post:
-                self.exports.on_post(frame, size)
+                self.inbound.on_post(frame, size)
             elif type(frame) is wire.Batch:
-                self.exports.on_batch(frame, size)
+                self.inbound.on_batch(frame, size)
+            elif (handle := self._handlers.get(type(frame))) is not None:
+                handle(frame)
+            elif (obey := self.orders.get(type(frame))) is not None:
+                obey(frame)
+                continue
             else:
-                self._handlers[type(frame)](frame)
-            if self.messages_in >= enough:
+                raise ProtocolError(f"the peer may not send {type(frame).__name__} on this link")
+            self.news += 1
+            if self.inbound.messages >= enough:
                 return True
         return False
 
@@ -251,8 +230,8 @@ class Link:
 
     async def _beat(self) -> None:
         """Count silence in beats, so that a stall of our own loop is not blamed on the peer."""
-        patience = self.ours.timeout or math.inf
-        period = min(patience, self.theirs.timeout or math.inf) / 4
+        patience = self.session.ours.timeout or math.inf
+        period = min(patience, self.session.theirs.timeout or math.inf) / 4
         heard = traffic = 0
         silence = lull = 0.0
         while silence < patience:
@@ -261,12 +240,16 @@ class Link:
             traffic = max(traffic, self._traffic())
             # After its Bye a peer beats no more, so its taking our bytes has to do.
             alive = self.bytes_in != heard or (self._heard_bye and not lull)
+            alive |= self._backlog.full  # What is not read cannot be heard.
             heard, silence = self.bytes_in, 0.0 if alive else silence + period
             if self._said_leaving and self._heard_leaving and lull >= patience:
                 self.imports.fail_asks(f"{self.name} is leaving too, and has not answered")
             if self.output.open and not self.output.buffered:
-                self._on_beat()
-                self.output.push(wire.Beat())
+                if self._backlog.full:  # This one counts as traffic, on both sides.
+                    self.output.push(wire.Busy())
+                else:
+                    self._on_beat()
+                    self.output.push(wire.Beat())
         self.lose(f"it was silent for {patience:g} seconds")
 
     async def _wait_while_flushing(self, event: trio.Event) -> None:
@@ -274,7 +257,7 @@ class Link:
         before = -math.inf
         while self._traffic() > before + _BEAT_SIZE and not event.is_set():
             before = self._traffic()
-            with trio.move_on_after(self.ours.timeout or math.inf):
+            with trio.move_on_after(self.session.ours.timeout or math.inf):
                 await event.wait()
         if not event.is_set():
             self.lose("the peer did not acknowledge our leaving")
@@ -296,3 +279,11 @@ class Link:
     def _on_bye(self, _: wire.Bye) -> None:
         self._heard_bye = True
         self.output.close(wire.Bye())
+
+
+async def _receive_into(socket: trio.socket.SocketType, room: memoryview) -> int:
+    """Read part of a large frame straight into its place."""
+    try:
+        return await socket.recv_into(room)
+    except OSError as error:
+        raise trio.BrokenResourceError(f"the connection broke: {error}") from error

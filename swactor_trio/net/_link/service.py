@@ -3,13 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-import trio
-
 from swactor_core import Address, Policy, Reply
 from swactor_core.lowlevel import Route, reply_route_of, route_of
 
-from .. import TrioRuntime
-from ._errors import MessageError
+from ... import TrioRuntime
+from .._errors import MessageError
 
 Factories = dict[str, tuple[Callable[..., Any], Policy | None]]
 
@@ -27,8 +25,6 @@ class Service(Route):
         self._runtime = runtime
         self._names = names
         self._factories = factories
-        self.dismissed: trio.Event | None = None
-        """A worker process puts an event here, on the link to its parent."""
         self._spawned: dict[Address[Any], None] = {}
 
     def describe(self) -> str:
@@ -47,10 +43,12 @@ class Service(Route):
                     reply_route_of(reply).deliver(address)
             case ("catch up", Address() as address, Reply() as reply):
                 route_of(address).when_caught_up(lambda: reply_route_of(reply).deliver(None))
-            case ("dismiss",) if self.dismissed is not None:
-                self.dismissed.set()
             case _:
                 raise MessageError("a node itself takes only the requests that the protocol lists")
+
+    def has_spawned(self, route: Route) -> bool:
+        """Whether this is a living actor that the peer started."""
+        return Address(route) in self._spawned
 
     def close(self) -> None:
         for address in reversed(self._spawned.copy()):

@@ -5,6 +5,7 @@ looks whether that route is still `current`; sealing clears `current`, and only 
 run. So either the seal sees the message, or the sender sees that it must call `turn_to`.
 """
 
+import math
 import threading
 from collections import deque
 from collections.abc import Callable
@@ -15,12 +16,13 @@ from msgspec import Raw, msgpack
 
 from swactor_core.lowlevel import Route
 
-from .._portal import Portal
-from .._shield import shielded
-from ._protocol.frames import Batch, Frame, pack, pack_parts
-from ._shortcut import Bytes, Shortcut
+from ..._portal import Portal
+from ..._shield import shielded
+from .._protocol.frames import MAX_BATCH, Batch, Frame, Order, pack, pack_parts
+from .._shortcut import Bytes, Shortcut
 
-MAX_RUN = 256
+HIGH = 256 << 20
+"""A backlog of this many bytes gets a warning, on either side of a link."""
 _CHUNK = 256 << 10
 
 Unsent = tuple[Route, Any]
@@ -44,14 +46,15 @@ class Target(Route):
 
 @shielded
 class Output:
-    """`drained` and `overflowed` are called on Trio's thread, outside the lock."""
+    """`drained`, `grown` and `overflowed` are called on Trio's thread, outside the lock."""
 
     def __init__(
         self,
         portal: Portal,
         shortcut: Shortcut | None,
-        limit: int,
+        limit: int | None,
         drained: Callable[[], None],
+        grown: Callable[[int], None],
         overflowed: Callable[[], None],
     ) -> None:
         self.lock = threading.RLock()
@@ -63,9 +66,12 @@ class Output:
         """Whether messages for actors are."""
         self.overflowed = False
         self.buffered = self.bytes = self.messages = 0
+        self._pushed = 0
         self._portal = portal
         self._shortcut = shortcut
-        self._limit = limit
+        self._limit = limit or math.inf
+        self._warn_at = HIGH
+        self._grown = grown
         self._drained = drained
         self._on_overflow = overflowed
         self._frames: deque[tuple[Bytes, Unsent | None]] = deque()
@@ -80,7 +86,7 @@ class Output:
                 return _take_run(target)
             self._seal()
             self.current = target
-            if len(target.run) >= MAX_RUN:
+            if len(target.run) >= MAX_BATCH:
                 self._seal()
             self._hurry()
             return []
@@ -91,12 +97,23 @@ class Output:
         with self.lock:
             if self.open:
                 self._seal()
-                if unsent is not None:
+                if unsent is None:
+                    self._pushed += not isinstance(frame, Order)
+                else:
                     self._charge(unsent[0], 1, len(head) + len(data))
                 if head:
                     self._append(head, None)
                 self._append(data, unsent)
                 self._hurry()
+
+    def taken(self) -> int:
+        """Count the messages that were taken for sending, answers included."""
+        with self.lock:
+            return self.messages + (len(self.current.run) if self.current else 0)
+
+    def news(self) -> int:
+        """Count all that was queued that could wake an actor on the other side."""
+        return self.taken() + self._pushed
 
     def refuse_work(self) -> None:
         with self.lock:
@@ -187,7 +204,11 @@ class Output:
 
     def _seal(self) -> None:
         target, self.current = self.current, None
-        if target is not None and (run := _take_run(target)):
+        if target is None:
+            return
+        waiting = _take_run(target)  # Threads that send at once can make it longer than a batch.
+        for start in range(0, len(waiting), MAX_BATCH):
+            run = waiting[start : start + MAX_BATCH]
             data = Packed(pack(Batch(target.id, Raw(msgpack.encode(run)))))
             self._charge(target, len(run), len(data))
             self._append(data, (target, data))
@@ -201,6 +222,9 @@ class Output:
     def _append(self, data: Bytes, unsent: Unsent | None) -> None:
         self._frames.append((data, unsent))
         self.buffered += len(data)
+        if self.buffered >= self._warn_at:
+            self._warn_at *= 2
+            self._portal.soon(self._grown, self.buffered)
         if self.buffered > self._limit and self.open:
             self.overflowed, self.open, self.takes_work = True, False, False
             self._portal.soon(self._on_overflow)

@@ -1,0 +1,88 @@
+"""What a node's links share, and what the parts of one link do."""
+
+import logging
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import trio
+from msgspec import Raw
+
+from swactor_core import Address, DeadLetterReason
+from swactor_core.lowlevel import Route, dead_letter
+
+from ... import TrioRuntime
+from .._codec import Catalog, Translator
+from .._errors import UnreachableError
+from .._protocol import frames as wire
+from .output import Output
+from .service import Factories
+
+logger = logging.getLogger("swactor.net")
+
+
+@dataclass
+class Host:
+    """What all of a node's links share."""
+
+    runtime: TrioRuntime
+    catalog: Catalog
+    max_buffered: int | None
+    names: dict[str, Address[Any]] = field(default_factory=dict)
+    factories: Factories = field(default_factory=dict)
+    _quiet_until: float = -math.inf
+
+    def complain(self, *message: Any) -> None:
+        """Log what a peer did wrong, at most once a second."""
+        if (now := trio.current_time()) >= self._quiet_until:
+            self._quiet_until = now + 1
+            logger.warning(*message)
+
+
+class Session:
+    """The terms of one link, its queue, and why it has ended. Safe from any thread.
+
+    `kin` says that it joins a worker process and its parent.
+    """
+
+    def __init__(
+        self,
+        host: Host,
+        name: str,
+        serial: int,
+        ours: wire.Hello,
+        theirs: wire.Hello,
+        output: Output,
+        kin: bool,
+    ) -> None:
+        self.host, self.runtime, self.portal = host, host.runtime, host.runtime._portal
+        self.name, self.serial, self.kin = name, serial, kin
+        self.ours, self.theirs = ours, theirs
+        self.output = output
+        self.codec = Translator(host.catalog, theirs.classes)
+        self.error: UnreachableError | None = None
+
+    def end(self, error: UnreachableError) -> None:
+        """Record why the link has ended."""
+        self.error = error
+
+    def unreachable(self) -> UnreachableError:
+        """Make an error, a fresh one for each who is told, that says why nothing can be sent."""
+        if self.error is None:
+            why = "has overflowed" if self.output.overflowed else "is closing"
+            return UnreachableError(f"the link to {self.name} {why}, and takes no new work")
+        error = UnreachableError(*self.error.args)
+        error.__cause__ = self.error.__cause__
+        return error
+
+    def encode_error(self, error: BaseException | None) -> Raw:
+        return wire.NO_ERROR if error is None else self.codec.encode_error(error)
+
+    def decode_error(self, data: Raw) -> Exception | None:
+        return None if data == wire.NO_ERROR else self.codec.decode_error(data)
+
+    def bury_batch(self, to: Route, messages: Raw | bytes) -> None:
+        """Make dead letters of messages that now exist only in their encoded form."""
+        good, bad = self.host.catalog.own.decode_batch(messages)
+        for msg in (*good, *(bytes(raw) for raw, _ in bad)):
+            dead_letter(self.runtime, Address(to), msg, DeadLetterReason.UNREACHABLE)
