@@ -26,9 +26,10 @@ from ._link import Host, Link
 from ._link.output import HIGH
 from ._listeners import Listeners
 from ._observed import Observed
+from ._options import check_options, check_port, endpoint
 from ._peer import Dial, LinkStatistics, Peer, Process
 from ._process.family import Family
-from ._process.launch import IMPORTING, environment, plan_launch
+from ._process.launch import environment, plan_launch
 from ._protocol.frames import Hello
 from ._security import check_exposure, check_secret
 from ._transport import TRANSPORT
@@ -90,17 +91,17 @@ class Node:
     ) -> int:
         """Accept peers on the host's first address until the node leaves. Return the port."""
         self._require_secret()
-        _check_port(port)
+        check_port(port)
         transport = TRANSPORT.get()
         try:
             ip = (await transport.resolve(host))[0]
             check_exposure(host, [ip], ssl_context, dialler=False)
             listener, port = await transport.listen(ip, port)
         except OSError as error:
-            why = f"cannot listen on {_endpoint(host, port)}: {error.strerror}"
+            why = f"cannot listen on {endpoint(host, port)}: {error.strerror}"
             raise OSError(error.errno, why) from None
         opened = contextlib.nullcontext(listener)
-        await self._listeners.start(opened, _endpoint(ip, port), ssl_context)
+        await self._listeners.start(opened, endpoint(ip, port), ssl_context)
         return port
 
     async def listen_unix(self, path: str | os.PathLike[str]) -> None:
@@ -126,9 +127,9 @@ class Node:
         This first attempt is not repeated: it raises `UnreachableError`, `AuthenticationError` or
         `ProtocolError`. The server's certificate must name `server_hostname`, or else `host`.
         """
-        _check_port(port)
+        check_port(port)
         open_stream = partial(open_tcp, host, port, ssl_context, server_hostname or host)
-        return await self._connect(open_stream, _endpoint(host, port))
+        return await self._connect(open_stream, endpoint(host, port))
 
     async def connect_unix(self, path: str | os.PathLike[str]) -> Peer:
         """Like `connect`, on a Unix socket."""
@@ -269,19 +270,7 @@ async def open_node(
     processes, and then flushes each link. After an exception or a cancellation, actors are killed
     here and in the workers, and the links are just dropped.
     """
-    if IMPORTING in os.environ:
-        raise RuntimeError(
-            "a worker process imported the script, which opened a node again: "
-            'put its trio.run(...) under `if __name__ == "__main__":`'
-        )
-    if not link_timeout >= 0.01:
-        raise ValueError(f"link_timeout must be at least 0.01 seconds, not {link_timeout!r}")
-    if max_buffered is not None and not (
-        isinstance(max_buffered, int) and 1 << 16 <= max_buffered < 1 << 62
-    ):
-        raise ValueError(f"max_buffered must be an int of at least 65536, not {max_buffered!r}")
-    if isinstance(messages, type):
-        raise TypeError(f"messages is a list of classes: write messages=[{messages.__name__}]")
+    check_options(messages, link_timeout, max_buffered)
     catalog, key = Catalog(messages), check_secret(secret)
     # Links outlive the actors, and workers end after them however the block is left.
     async with open_shelter(LINKS) as nursery, contextlib.AsyncExitStack() as afterwards:
@@ -305,12 +294,3 @@ async def open_node(
             await node._for_all_peers(Peer.aclose)
             raise
         await node._for_all_peers(Peer.aclose)
-
-
-def _check_port(port: int) -> None:
-    if not isinstance(port, int) or not 0 <= port <= 65535:
-        raise ValueError(f"a port is an int from 0 to 65535, not {port!r}")
-
-
-def _endpoint(host: str, port: int) -> str:
-    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"

@@ -69,7 +69,9 @@ async def test_errors_cross_as_remote_errors():
         with pytest.raises(AskFailedError) as failure:
             await pair.ask("raise", "broken \udc80")
         cause = failure.value.__cause__
-        assert (type(cause), cause.type_name) == (RemoteError, "ValueError")
+        assert isinstance(cause, RemoteError)
+        assert isinstance(cause, ValueError)
+        assert cause.type_name == "ValueError"
         assert "in handle" in cause.traceback
         with pytest.raises(AskFailedError):
             await pair.ask("echo", "the actor has stopped")

@@ -11,7 +11,6 @@ from net_support import Do, Note, Servant, Stalled, Tap, a_node, dead_letters, j
 
 from swactor_core import Actor, AskFailedError, Restart
 from swactor_core.patterns import Pool
-from swactor_trio.net import MessageError
 
 
 async def test_a_node_is_not_opened_in_a_cancelled_scope():
@@ -102,7 +101,7 @@ class Failed:
     error: ValueError
 
 
-async def test_a_hook_changes_nothing_twice_and_an_exception_field_is_refused_at_the_send():
+async def test_a_hook_changes_nothing_twice_and_an_exception_field_keeps_its_class():
     opened = partial(a_node, messages=[Rooted, Failed])
     async with opened() as server, opened() as client:
         address, received = server.runtime.open_channel()
@@ -110,8 +109,9 @@ async def test_a_hook_changes_nothing_twice_and_an_exception_field_is_refused_at
         sink = await (await join(client, server)).lookup("sink")
         client.runtime.send_to(sink, Rooted([["a"]]))
         assert (await received.receive()).parts == [["root", "a"]]
-        with pytest.raises(MessageError, match="arrives as a RemoteError"):
-            client.runtime.send_to(sink, Failed(ValueError()))
+        client.runtime.send_to(sink, Failed(ValueError("no")))
+        error = (await received.receive()).error
+        assert (isinstance(error, ValueError), error.args) == (True, ("no",))
 
 
 async def test_an_allowed_factory_has_its_nodes_policy_and_needs_a_name():

@@ -8,6 +8,7 @@ from net_support import Do, Note, Servant, Stalled, a_node, dead_letters, join, 
 from trio.testing import wait_all_tasks_blocked
 
 from swactor_core import Actor, AskFailedError, RuntimeConfig
+from swactor_trio.net import UnreachableError
 from swactor_trio.net._protocol import frames as wire
 
 
@@ -23,6 +24,10 @@ async def test_a_third_nodes_address_is_relayed_and_comes_back_as_itself():
         gc.collect()
         await wait_all_tasks_blocked()
         assert pair.peer.statistics().exported == 0
+        del foreign
+        gc.collect()
+        await wait_all_tasks_blocked()
+        assert third.statistics()[0].exported == 0
 
 
 async def relayed(middle, client, server):
@@ -46,9 +51,9 @@ async def test_a_relayed_address_dies_with_the_link_behind_it():
         serve(server)
         address = await relayed(middle, client, server)
         await server.peers.value[0].aclose()
-        with pytest.raises(Exception, match="link to server"):
+        with pytest.raises(UnreachableError, match="link to server"):
             await client.runtime.ask(address, Do, "echo", 1)
-        assert "link to server" in str((await client.runtime.wait_stopped(address)).error)
+        assert isinstance((await client.runtime.wait_stopped(address)).error, UnreachableError)
 
 
 @pytest.mark.parametrize("value", [0, bytes(1 << 20)], ids=["small", "large"])

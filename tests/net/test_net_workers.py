@@ -10,7 +10,6 @@ import sys
 import textwrap
 import time
 import warnings
-from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -18,8 +17,7 @@ import trio
 from net_support import Do, Note, a_node, serve
 
 from swactor_core import Actor, AskFailedError
-from swactor_trio.net import UnreachableError, open_node
-from swactor_trio.net._codec import Codec
+from swactor_trio.net import Codec, UnreachableError, open_node
 from swactor_trio.net._process import parent
 
 
@@ -261,9 +259,9 @@ async def test_a_lost_link_gives_its_real_cause_and_ends_the_process(tmp_path, s
     assert (tmp_path / "stopped").exists()
 
 
-@dataclass
 class Celsius:
-    degrees: int
+    def __init__(self, degrees):
+        self.degrees = degrees
 
     def lower(self):
         return self.degrees

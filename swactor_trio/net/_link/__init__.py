@@ -1,8 +1,8 @@
 """One connection between two nodes, from its handshake to its end.
 
-From the bottom up: `output` queues frames, and `session` is what the other parts share. `exports`
-holds what the peer may reach here, `route` and `imports` what this node holds of the peer's.
-`inbound` delivers what arrives, `backlog` says when to stop reading, and `link` runs them all.
+From the bottom up: `output` queues frames, and `session` is what the other parts share. `backlog`
+says when to stop reading. `exports` holds what the peer may reach here, `route` and `imports` what
+this node holds of the peer's. `inbound` delivers what arrives, and `link` runs them all.
 """
 
 from .link import Link

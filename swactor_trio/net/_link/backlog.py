@@ -41,6 +41,10 @@ class Backlog:
         self.full = False
         """Whether the reader must call `wait`, and is not reading meanwhile."""
 
+    def forget(self, route: Route) -> None:
+        """Let go of a route that the peer has released, so that a quiet link does not keep it."""
+        self._fresh_bytes -= self._fresh.pop(route, 0)
+
     def add(self, route: Route, size: int) -> None:
         """Count bytes that were delivered."""
         self._fresh[route] = self._fresh.get(route, 0) + size

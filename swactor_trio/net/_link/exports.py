@@ -9,6 +9,7 @@ from swactor_core.lowlevel import Cancel, Route
 from ..._shield import shielded
 from .._errors import ProtocolError
 from .._protocol import frames as wire
+from .backlog import Backlog
 from .service import Service
 from .session import Session
 
@@ -30,7 +31,8 @@ class Export:
 class Exports:
     """All but `hand_over` is for Trio's thread."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, backlog: Backlog) -> None:
+        self._backlog = backlog
         self._session = session
         self._output = session.output
         self._next_id = itertools.count(1)
@@ -63,6 +65,7 @@ class Exports:
             if entry.times > 0 or entry.id == 0:
                 return
             del self._entries[entry.id], self.ids[entry.route]
+        self._backlog.forget(entry.route)
         if entry.waiting is not None:
             entry.waiting()
 
@@ -78,6 +81,7 @@ class Exports:
         session, ours = self._session, self._session.ours
         entry.messages += messages
         entry.size += size
+        self._backlog.add(entry.route, size)
         if entry.waiting is None:
             if entry.size * 2 >= ours.window_bytes:  # room counts messages, so it says nothing here
                 grant = partial(session.portal.soon, self._grant, entry)

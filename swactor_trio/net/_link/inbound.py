@@ -11,8 +11,7 @@ from swactor_core.lowlevel import Ask, Route, dead_letter, reply_route_of
 from ..._shield import shielded
 from .._errors import MessageError, ProtocolError, as_text
 from .._protocol import frames as wire
-from .backlog import Backlog
-from .exports import Export, Exports
+from .exports import Exports
 from .imports import Imports
 from .session import Session
 
@@ -78,11 +77,9 @@ def _tell_peer(
 class Inbound:
     """For Trio's thread."""
 
-    def __init__(
-        self, session: Session, imports: Imports, exports: Exports, backlog: Backlog
-    ) -> None:
+    def __init__(self, session: Session, imports: Imports, exports: Exports) -> None:
         self._session = session
-        self._imports, self._exports, self._backlog = imports, exports, backlog
+        self._imports, self._exports = imports, exports
         self.messages = 0
         """How many have arrived, answers included."""
         self.replies: dict[int, RemoteAsk] = {}
@@ -97,7 +94,8 @@ class Inbound:
         route.deliver_all(good, lambda msg, error: self._refuse(route, msg, [], error))
         for data, reason in bad:
             self._refuse(route, bytes(data), [], reason)
-        self._count(entry, len(good) + len(bad), size)
+        self.messages += (count := len(good) + len(bad))
+        self._exports.charge(entry, count, size)
 
     def on_post(self, frame: wire.Post, size: int) -> None:
         entry, ask = self._exports.find(frame.to), None
@@ -117,10 +115,11 @@ class Inbound:
                 entry.route.request(msg, ask)
         except Exception as error:
             self._refuse(entry.route, bytes(msg) if type(msg) is Raw else msg, addresses, error)
-        self._count(entry, 1, size)
+        self.messages += 1
+        self._exports.charge(entry, 1, size)
 
     def on_answer(self, frame: wire.Answer) -> None:
-        addresses = self._resolve(frame.references)
+        addresses = self._resolve(frame.references) if frame.references else []
         self.messages += 1
         reply = self._imports.end_ask(frame.reply)
         if reply is not None:
@@ -154,11 +153,6 @@ class Inbound:
         if id in self.replies:
             raise ProtocolError(f"the peer used reply {id} twice")
         return Reply(RemoteAsk(self._session, self._imports, self.replies, id))
-
-    def _count(self, entry: Export, messages: int, size: int) -> None:
-        self.messages += messages
-        self._exports.charge(entry, messages, size)
-        self._backlog.add(entry.route, size)
 
     def _refuse(self, to: Route, msg: Any, carried: list[Address[Any]], error: Exception) -> None:
         session = self._session

@@ -70,11 +70,11 @@ class Link:
             overflowed=lambda: self.lose(f"over {host.max_buffered:,} bytes waited to be sent"),
         )
         self.session = session = Session(host, name, serial, ours, theirs, self.output, kin)
-        self.exports = exports = Exports(session)
+        self._backlog = Backlog(session, lambda: bool(imports.asks or imports.waiting))
+        self.exports = exports = Exports(session, self._backlog)
         self.imports: Imports = Imports(session, exports)
         imports = self.imports
-        self._backlog = Backlog(session, lambda: bool(imports.asks or imports.waiting))
-        self.inbound = Inbound(session, imports, exports, self._backlog)
+        self.inbound = Inbound(session, imports, exports)
         self._scope = trio.CancelScope()
         self._noted, self._written, self._ended = trio.Event(), trio.Event(), trio.Event()
         self._heard_bye = self._heard_leaving = self._said_leaving = False
