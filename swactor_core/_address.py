@@ -126,6 +126,11 @@ class ReplyRoute(Route):
         """Whether it has been answered, failed or given up."""
         raise NotImplementedError
 
+    @property
+    def detached(self) -> bool:
+        """Whether only code outside the actors waits, so that the answer itself wakes no actor."""
+        return False
+
     def fail(self, error: Exception) -> bool:
         """Make the ask raise `error`. Return `False` if it had already ended."""
         raise NotImplementedError

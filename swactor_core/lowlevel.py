@@ -93,6 +93,11 @@ class Ask(asks.Ask):
         self.open(runtime._system, None, asks.Calling(done), nothing, None)
         self.enlist()
 
+    @property
+    def detached(self) -> bool:
+        """Never, since `done` may pass the answer on."""
+        return False
+
 
 def new_ask(runtime: Runtime, make: Callable[..., Any], args: tuple[Any, ...]) -> asks.Ask:
     """Prepare an ask for its `send` or `run_now`.

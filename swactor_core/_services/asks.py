@@ -137,6 +137,10 @@ class Ask(ReplyRoute, Signal):
     def ended(self) -> bool:
         return not self.waiting
 
+    @property
+    def detached(self) -> bool:
+        return self.asker is None
+
     def deliver(self, msg: Any, error: Exception | None = None) -> Any:
         try:
             done = self.waiting.pop()
