@@ -1,10 +1,12 @@
 """Actors in other processes. The messaging rows use TCP, as the rivals do."""
 
+import multiprocessing
 import os
 import secrets
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import trio
@@ -94,6 +96,56 @@ async def remote_ask(meter: Meter, n: int, size: int, tls: int = 0) -> int:
             for _ in range(n):
                 total += await runtime.ask(service, Length, data)
     return total
+
+
+class Measurer(Actor[tuple[Any, Reply[int]]]):
+    def handle(self, ctx: Ctx[tuple[Any, Reply[int]]], msg: tuple[Any, Reply[int]]) -> None:
+        ctx.send(msg[1], len(msg[0]))
+
+
+async def allow_measurer(node: Node) -> None:
+    node.allow(Measurer)
+
+
+def _array(size: int) -> Any:
+    import numpy  # Here, so that the other rows need no NumPy.
+
+    return numpy.ones(size, numpy.uint8)
+
+
+async def array(meter: Meter, n: int, size: int) -> int:
+    """Ask a worker process for the length of an array."""
+    data = _array(size)
+    async with open_node() as node:
+        measurer = await (await node.start_process(allow_measurer)).spawn(Measurer)
+        ask = partial(node.runtime.ask, measurer, lambda sent, reply: (sent, reply))
+        await ask(_array(1))
+        with meter.timed():
+            return sum([await ask(data) for _ in range(n)])
+
+
+def _measure_arrays(pipe: Any) -> None:
+    while (data := pipe.recv()) is not None:
+        pipe.send(len(data))
+
+
+async def array_over_pipe(meter: Meter, n: int, size: int) -> int:
+    """The same over `multiprocessing.Pipe`."""
+
+    def ask(data: Any) -> int:
+        ours.send(data)
+        return int(ours.recv())
+
+    data, (ours, theirs) = _array(size), multiprocessing.Pipe()
+    process = multiprocessing.get_context("spawn").Process(target=_measure_arrays, args=(theirs,))
+    process.start()
+    try:
+        ask(_array(1))
+        with meter.timed():
+            return sum(ask(data) for _ in range(n))
+    finally:
+        ours.send(None)
+        process.join()
 
 
 async def pool(meter: Meter, n: int, processes: int) -> int:
