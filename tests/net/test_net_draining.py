@@ -9,7 +9,7 @@ import trio
 from net_support import Do, Note, Servant, a_node, serve
 
 from swactor_core import Actor, AskFailedError, RuntimeConfig, lowlevel
-from swactor_trio import _hosting, open_runtime
+from swactor_trio import _hosting, current_runtime, open_runtime
 
 
 class Batcher(Actor):
@@ -78,7 +78,7 @@ class Asker(Actor):
 
 async def setup(node):
     serve(node)
-    node.allow(Batcher, Stage, Chatterer, Asker, Servant)
+    node.allow(Batcher, Daemon, Stage, Chatterer, Asker, Servant)
 
 
 async def nesting_setup(node):
@@ -259,3 +259,39 @@ async def test_a_shut_gate_holds_the_actors_until_it_is_retried_or_the_grace_is_
         runtime.spawn(Stopper), runtime.spawn(Stopper)
         nursery.start_soon(retry_at_one)
     assert stopped == [1, 3]
+
+
+class Daemon(Actor):
+    """Never pauses. It does not hold up a local shutdown, so it must not hold up this one."""
+
+    def __init__(self, how, to):
+        self.how, self.to = how, to
+
+    def on_start(self, ctx):
+        ctx.spawn_task(self.run, daemon=True)
+
+    def handle(self, ctx, msg):
+        pass
+
+    async def run(self):
+        while True:
+            if self.how == "ask":
+                await current_runtime().ask(self.to, Do, "echo", 1)
+            else:
+                await current_runtime().send_when_ready(self.to, Note(1))
+
+
+@pytest.mark.parametrize("how", ["ask", "send"])
+@pytest.mark.parametrize("where", ["parent", "worker"])
+async def test_a_daemon_that_never_stops_talking_does_not_hold_up_the_end(where, how, caplog):
+    got = []
+    async with a_node(grace=20) as node:
+        runtime, child = node.runtime, await node.start_process(setup)
+        batcher = await child.spawn(Batcher, runtime.spawn(Sink, got))
+        if where == "parent":
+            runtime.spawn(Daemon, how, await child.lookup("servant"))
+        else:
+            await child.spawn(Daemon, how, serve(node))
+        runtime.send_to(runtime.spawn(Stage, batcher, 0.1), "late")
+    assert got == ["late"]
+    assert "grace" not in caplog.text

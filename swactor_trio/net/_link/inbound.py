@@ -82,6 +82,8 @@ class Inbound:
         self._imports, self._exports = imports, exports
         self.messages = 0
         """How many have arrived, answers included."""
+        self.detached_answers = 0
+        """How many answers between kin were for code outside the actors."""
         self.replies: dict[int, RemoteAsk] = {}
 
     def on_batch(self, frame: wire.Batch, size: int) -> None:
@@ -124,6 +126,8 @@ class Inbound:
         reply = self._imports.end_ask(frame.reply)
         if reply is not None:
             route = reply_route_of(reply)
+            if self._session.kin and route.detached:
+                self.detached_answers += 1
             try:
                 route.deliver(self._session.codec.decode(frame.message, addresses))
             except MessageError as error:  # also from a reply that leads on to a third node

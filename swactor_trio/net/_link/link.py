@@ -54,8 +54,7 @@ class Link:
         self.orderly = False
         """Whether it ended as intended."""
         self.bytes_in = 0
-        self.news = 0
-        """How many frames have arrived that could wake an actor."""
+        self._frames_in = 0
         self.on_leaving: Callable[[], object] = lambda: None
         self._protocol = protocol
         shortcut = TRANSPORT.get().shortcut(stream)
@@ -104,6 +103,10 @@ class Link:
     def error(self) -> UnreachableError | None:
         """Why the link has ended."""
         return self.session.error
+
+    def heard(self) -> int:
+        """Count what has arrived that could wake an actor, the link's end included."""
+        return self._frames_in - self.inbound.detached_answers + self._ended.is_set()
 
     async def run(self, explain: Explain | None, on_end: Callable[[], object]) -> None:
         """Carry traffic until the link ends, then tell everyone."""
@@ -219,7 +222,7 @@ class Link:
                 continue
             else:
                 raise ProtocolError(f"the peer may not send {type(frame).__name__} on this link")
-            self.news += 1
+            self._frames_in += 1
             if self.inbound.messages >= enough:
                 return True
         return False

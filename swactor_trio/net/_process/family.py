@@ -3,10 +3,15 @@
 When the runtime begins to shut down, so does each worker, but it stops no actor until it is
 dismissed. Each step of the runtime's shutdown waits at a gate until the family has *settled*.
 
-In one round, each worker is asked to say when it is idle, and then the runtime is waited for. A
-worker's answer comes behind all that it sent before. So if nothing else crossed any of their links
+In one round the runtime is waited for until it is idle, and then each worker is asked to say when
+it is. A worker's answer comes behind all that it sent before. So if no worker has sent anything
 during a round, nobody has work and none is on its way. Workers reach each other only through this
-node, so their messages are counted too.
+node, so their messages are seen too.
+
+Daemons and code outside the actors do not hold up a local shutdown, and must not hold up this one.
+What they send from here comes after the idle instant, and is not counted, nor are the answers to
+their asks. What a worker sends is a daemon's if the worker has heard nothing since it was last
+idle.
 
 A worker may have been sent jobs since its last `on_drain`, and hold them. So a family that is idle
 drains those workers again, and goes on with its rounds. That could go on for ever, so it happens a
@@ -53,7 +58,7 @@ class Family:
         self._workers: tuple[Worker, ...] = ()  # Replaced whole, since the gate is on any thread.
         self._settled_at: list[int] = []
         self._drains = 0
-        self._draining = self._given_up = False
+        self._draining = self._just_settled = self._given_up = False
         self._closed = trio.Event()
         lowlevel.gate_shutdown(runtime, self._gate)
         lowlevel.when_shutdown(runtime, partial(runtime._portal.call, self._begin))
@@ -96,24 +101,37 @@ class Family:
         self._drains = 0
 
     async def settle(self) -> list[int]:
-        """Return when the runtime and its workers are idle, with the `_news` of that instant."""
+        """Return when the runtime and its workers are idle, with the `_news` from before that."""
         due: list[Worker] = []
         while True:
             before = self._news()
-            async with trio.open_nursery() as nursery:
-                for worker in self._workers:
-                    nursery.start_soon(worker.settle, worker in due)
-            async with move_on_when(self._closed.wait):
-                idle = partial(lowlevel.when_idle, self._runtime, despite_asks=True)
-                await self._runtime._wait_for(idle)
-            due = []
-            if await self._wait_for_outsiders() or before != self._news():
+            quiet, due = await self._round(due), []
+            if not quiet:
                 continue
             if self._draining and self._drains < len(self._workers) + _SPARE_DRAINS:
                 due = [worker for worker in self._workers if worker.may_hold_jobs()]
             if not due:
                 return before
             self._drains += 1
+
+    async def _round(self, due: list[Worker]) -> bool:
+        """Return whether all were quiet. The workers that are `due` drain first."""
+
+        async def ask(worker: Worker) -> None:
+            quiet.append(await worker.settle(marks[worker], worker in due))
+
+        quiet: list[bool] = []
+        marks = {worker: worker.mark() for worker in self._workers}
+        async with move_on_when(self._closed.wait):
+            await self._runtime._wait_for(
+                partial(lowlevel.when_idle, self._runtime, despite_asks=True)
+            )
+        if await self._wait_for_outsiders():
+            return False
+        async with trio.open_nursery() as nursery:
+            for worker in marks:
+                nursery.start_soon(ask, worker)
+        return all(quiet) and all(worker in marks for worker in self._workers)
 
     def _news(self) -> list[int]:
         return [worker.news() for worker in self._workers]
@@ -141,7 +159,8 @@ class Family:
                 worker.begin_ending()
 
     def _gate(self, retry: Callable[[], None]) -> bool:
-        if not self._workers or self._news() == self._settled_at:
+        just_settled, self._just_settled = self._just_settled, False
+        if just_settled or not self._workers or self._news() == self._settled_at:
             self.allow_drains()
             return True
         self._runtime._portal.call(self._nursery.start_soon, self._open_gate, retry)
@@ -150,6 +169,7 @@ class Family:
     @enable_ki_protection
     async def _open_gate(self, retry: Callable[[], None]) -> None:
         self._settled_at = await self.settle()
+        self._just_settled = True
         retry()
 
     # Ending.

@@ -54,13 +54,14 @@ class Orders:
 
     @trio.lowlevel.enable_ki_protection
     async def _settle(self, order: wire.Settle) -> None:
+        before = self._link.heard()
         if self._draining:
             busy = partial(describe_busy, self._runtime)
             async with run_and_cancelling(wait_aloud, trio.sleep_forever, busy):
                 await self._drain(order.again)
         else:
             await self._family.settle()
-        self._link.output.push(wire.Settled(order.round))
+        self._link.output.push(wire.Settled(order.round, before, self._link.heard()))
 
     async def _drain(self, again: bool) -> None:
         if again:

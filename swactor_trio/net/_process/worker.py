@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Awaitable, Callable
+from typing import NamedTuple
 
 import trio
 from trio_util import move_on_when
@@ -13,6 +14,13 @@ from .parent import FORCE_AFTER, Child
 from .reports import logger_levels
 
 _LEVELS_PERIOD = 0.5  # `logging` tells nobody when a level changes.
+
+
+class Mark(NamedTuple):
+    """What we had heard from a worker, and what it had heard before it was last idle."""
+
+    heard: int
+    idle_after: int | None
 
 
 class Worker:
@@ -27,13 +35,14 @@ class Worker:
         self._end = end
         self.dismissed = trio.Event()
         self._drained_at: int | None = None
+        self._idle_after: int | None = None
         self._rounds = itertools.count()
-        self.unsettled: dict[int, trio.Event] = {}
+        self.unsettled: dict[int, trio.MemorySendChannel[wire.Settled]] = {}
         link.orders[wire.Settled] = self._on_settled
 
     def news(self) -> int:
         """Count whatever has crossed the link that could wake an actor on either side."""
-        return self.link.news + self.link.output.news()
+        return self.link.heard() + self.link.output.news()
 
     def may_hold_jobs(self) -> bool:
         """Whether it has been sent anything since its actors last drained in turn."""
@@ -43,20 +52,32 @@ class Worker:
     def begin_ending(self) -> None:
         """Begin its shutdown, which stops no actor until it is dismissed."""
         self.ending |= self.link.error is None
+        self._idle_after = None
         self.link.output.push(wire.Drain())
 
-    async def settle(self, drain: bool) -> None:
-        """Return once it has been idle, after a drain if that is asked for, or its link is gone."""
+    def mark(self) -> Mark:
+        """Note how things stand at the start of a round."""
+        return Mark(self.link.heard(), self._idle_after)
+
+    async def settle(self, mark: Mark, drain: bool) -> bool:
+        """Wait until it has been idle, after a drain if that is asked for, or its link is gone.
+
+        Return whether it was quiet: since the mark, it has sent nothing that came of its work.
+        """
         if drain:
             self._drained_at = self.link.output.taken()
         round = next(self._rounds)
-        self.unsettled[round] = settled = trio.Event()
+        self.unsettled[round], answers = trio.open_memory_channel[wire.Settled](1)
         self.link.output.push(wire.Settle(round, drain))
+        undisturbed = False
         try:
             async with move_on_when(self.link.wait_ended):
-                await settled.wait()
+                answer = await answers.receive()
+                self._idle_after = answer.heard_before
+                undisturbed = not drain and answer.heard_after == mark.idle_after
         finally:
             del self.unsettled[round]
+        return self.link.heard() == mark.heard or (undisturbed and self.link.error is None)
 
     def dismiss(self) -> None:
         if not self.dismissed.is_set():
@@ -102,4 +123,4 @@ class Worker:
 
     def _on_settled(self, frame: wire.Settled) -> None:
         if (settled := self.unsettled.get(frame.round)) is not None:
-            settled.set()
+            settled.send_nowait(frame)

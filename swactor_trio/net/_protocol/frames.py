@@ -169,9 +169,14 @@ class Settle(Order, tag=19):
 
 
 class Settled(Order, tag=20):
-    """The worker has been idle, and all that it sent until then is ahead of this."""
+    """The worker has been idle, and all that it sent until then is ahead of this.
+
+    It says how much it had heard when it began to wait, and when it was done.
+    """
 
     round: _Count
+    heard_before: _Count
+    heard_after: _Count
 
 
 class Dismiss(Order, tag=21):
