@@ -4,15 +4,14 @@ A connection's lobby and room may be in another process. Nothing here needs to k
 """
 
 import json
-from collections import Counter
+import unicodedata
 from collections.abc import AsyncIterator
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
 import outcome
 import trio
-from trio_websocket import ConnectionClosed, WebSocketConnection
+from starlette.websockets import WebSocket
 
 from swactor_core import Actor, Address, Ctx, Escalate, Handle, Stopped
 from swactor_trio import Outbox, pump
@@ -24,7 +23,7 @@ SHORTEST_WAIT = 0.02
 
 @dataclass(frozen=True)
 class Frame:
-    """JSON for the page: a list of {"name", "text"}, where a notice has no name."""
+    """JSON for the page: {"room", "name"} once on joining, and after that lists of `Say`."""
 
     data: str
 
@@ -33,6 +32,7 @@ class Frame:
 class Say:
     name: str | None
     text: str
+    notice: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,13 +41,18 @@ class Welcome:
 
 
 @dataclass(frozen=True)
+class Refused:
+    why: str
+
+
+@dataclass(frozen=True)
 class Join:
     room: str
     name: str
-    member: Address[Frame | Welcome]
+    member: Address[Frame | Welcome | Refused]
 
 
-LINKED = [Frame, Say, Welcome, Join]
+LINKED = [Frame, Say, Welcome, Refused, Join]
 """The messages that cross between servers."""
 
 
@@ -65,28 +70,39 @@ def frame_of(lines: list[Say]) -> Frame:
     return Frame(json.dumps([vars(line) for line in lines], ensure_ascii=False))
 
 
-class Lobby(Actor[Join]):
-    """Makes rooms, and ends them when they are empty.
+def likeness(name: str) -> str:
+    """What names share if they differ only in case, width, spaces or invisible characters."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return "".join(c for c in folded if c.isprintable() and not c.isspace())
 
-    Both happen here, one at a time, so a join finds either a room that stays or none at all.
+
+class Lobby(Actor[Join]):
+    """Makes rooms, gives out the names in them, and ends them when they are empty.
+
+    All that happens here, one at a time, so a join finds either a room that stays or none at all.
     """
 
     def __init__(self) -> None:
         self.rooms: dict[str, Address[Join | Leave]] = {}
-        self.sizes: Counter[str] = Counter()
+        self.names: dict[str, set[str]] = {}
 
     def handle(self, ctx: Ctx[Join], msg: Join) -> None:
+        name = likeness(msg.name)
+        if not name or name in self.names.get(msg.room, ()):
+            ctx.send(msg.member, Refused("that name is taken" if name else "that name is blank"))
+            return
         if msg.room not in self.rooms:
             self.rooms[msg.room] = ctx.spawn(Room, supervise=Escalate())
-        self.sizes[msg.room] += 1
+            self.names[msg.room] = set()
+        self.names[msg.room].add(name)
         ctx.send(self.rooms[msg.room], msg)
         ctx.watch(msg.member, then=partial(self.left, msg))  # Also if its server is lost.
 
     def left(self, join: Join, ctx: Ctx[Join], _: Stopped) -> None:
         ctx.send(self.rooms[join.room], Leave(join))
-        self.sizes[join.room] -= 1
-        if not self.sizes[join.room]:
-            del self.sizes[join.room]
+        self.names[join.room].remove(likeness(join.name))
+        if not self.names[join.room]:
+            del self.names[join.room]
             ctx.stop(self.rooms.pop(join.room))
 
 
@@ -105,10 +121,10 @@ class Room(Actor[RoomMessage]):
             case Join(_, name, member):
                 self.members.add(member)
                 ctx.send(member, Welcome(ctx.self_addr))
-                self.say(ctx, Say(None, f"{name} joined"))
+                self.say(ctx, Say(name, "joined", notice=True))
             case Leave(join):
                 self.members.remove(join.member)
-                self.say(ctx, Say(None, f"{join.name} left"))
+                self.say(ctx, Say(join.name, "left", notice=True))
             case Say():
                 self.say(ctx, msg)
             case Timeout():
@@ -136,7 +152,7 @@ class Limits:
     backlog: int
 
 
-ConnectionMessage = Welcome | Frame | Say | Timeout
+ConnectionMessage = Welcome | Refused | Frame | Say | Timeout
 
 
 class Connection(Actor[ConnectionMessage]):
@@ -144,7 +160,7 @@ class Connection(Actor[ConnectionMessage]):
 
     def __init__(
         self,
-        socket: WebSocketConnection,
+        socket: WebSocket,
         lobby: Address[Join],
         room: str,
         name: str,
@@ -164,7 +180,10 @@ class Connection(Actor[ConnectionMessage]):
         match msg:
             case Welcome(room):
                 self.room = room
+                self.outbox.put(Frame(json.dumps({"room": self.room_name, "name": self.name})))
                 pump(ctx, self.read(), partial(Say, self.name), then=self.hung_up, daemon=True)
+            case Refused(why):
+                self.dismiss(ctx, why)
             case Say():
                 ctx.send(self.room, msg)
                 self.restart_timer(ctx)
@@ -180,7 +199,7 @@ class Connection(Actor[ConnectionMessage]):
         self.timer = ctx.send_after(self.limits.idle, Timeout())
 
     def dismiss(self, ctx: Ctx[ConnectionMessage], why: str) -> None:
-        self.outbox.put(frame_of([Say(None, why)]))
+        self.outbox.put(frame_of([Say(None, why, notice=True)]))
         ctx.stop()
 
     def hung_up(self, ctx: Ctx[ConnectionMessage], result: "outcome.Maybe[None]") -> None:
@@ -188,11 +207,9 @@ class Connection(Actor[ConnectionMessage]):
         ctx.stop()
 
     async def read(self) -> AsyncIterator[str]:
-        with suppress(ConnectionClosed):
-            while isinstance(text := await self.socket.get_message(), str):
-                yield text
-                await trio.sleep(1 / self.limits.rate)
+        while (text := (await self.socket.receive()).get("text")) is not None:
+            yield text
+            await trio.sleep(1 / self.limits.rate)
 
     async def write(self, frame: Frame) -> None:
-        with suppress(ConnectionClosed):  # The reader finds out too, and ends the actor.
-            await self.socket.send_message(frame.data)
+        await self.socket.send_text(frame.data)

@@ -1,106 +1,80 @@
-"""A WebSocket chat server with a web page. It needs trio-websocket.
+"""A WebSocket chat server with a web page. It needs Starlette and Hypercorn.
 
 To share rooms between servers, give them all the same CHAT_SECRET in the environment. Start one
 with --share PORT, which then holds the rooms, and the others with --join PORT.
 """
 
 import argparse
-import logging
 import os
-import re
 import signal
 import sys
+import unicodedata
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit
 
-import trio
-from rooms import LINKED, Connection, Join, Limits, Lobby
-from trio_websocket import ConnectionClosed, WebSocketRequest, wrap_server_stream
+try:
+    import trio
+    from rooms import LINKED, Connection, Join, Limits, Lobby
+    from starlette.applications import Starlette
+    from starlette.requests import Request
+    from starlette.responses import HTMLResponse, PlainTextResponse
+    from starlette.routing import Route, WebSocketRoute
+    from starlette.websockets import WebSocket, WebSocketState
+    from web import serve_client
 
-from swactor_core import Address, Escalate, RuntimeClosedError
-from swactor_trio import TrioRuntime
-from swactor_trio.net import open_node
+    from swactor_core import Address, Escalate, RuntimeClosedError
+    from swactor_trio import TrioRuntime
+    from swactor_trio.net import open_node
+except ModuleNotFoundError as missing:
+    sys.exit(f'chat: {missing}. In the project\'s folder, run: pip install ".[examples]"')
 
 PAGE = Path(__file__).with_name("index.html").read_bytes()
-LONGEST_HEAD, LONGEST_LINE, LONGEST_NAME = 16_384, 4_000, 40
+LONGEST_LINE, LONGEST_NAME = 4_000, 40  # The page checks the same limits.
 OPEN_TIMEOUT, CLOSE_TIMEOUT = 10, 1
 
 
-class Replay(trio.abc.ReceiveStream):
-    """Gives back the bytes that were read to tell a page request from a WebSocket."""
+def make_app(
+    runtime: TrioRuntime, find_lobby: Callable[[], Awaitable[Address[Join]]], limits: Limits
+) -> Starlette:
+    """Serve the page, and give each WebSocket a `Connection` actor."""
 
-    def __init__(self, head: bytes, stream: trio.abc.ReceiveStream) -> None:
-        self.head, self.stream = head, stream
+    async def page(request: Request) -> HTMLResponse:
+        return HTMLResponse(PAGE)
 
-    async def receive_some(self, max_bytes: int | None = None) -> bytes | bytearray:
-        chunk = self.head[:max_bytes]
-        self.head = self.head[len(chunk) :]
-        return chunk or await self.stream.receive_some(max_bytes)
+    async def chat(socket: WebSocket) -> None:
+        async def refuse(status: int, why: str) -> None:
+            await socket.send_denial_response(PlainTextResponse(why, status))
 
-    async def aclose(self) -> None:
-        await self.stream.aclose()
-
-
-async def respond(stream: trio.abc.Stream, status: str, body: bytes) -> None:
-    head = f"HTTP/1.1 {status}\r\nContent-Type: text/html\r\nConnection: close\r\n\r\n"
-    await stream.send_all(head.encode() + body)
-
-
-class Front:
-    """Serves the page, and gives each WebSocket a `Connection` actor."""
-
-    def __init__(
-        self, runtime: TrioRuntime, find: Callable[[], Awaitable[Address[Join]]], limits: Limits
-    ) -> None:
-        self.runtime, self.find_lobby, self.limits = runtime, find, limits
-
-    async def serve(self, stream: trio.SocketStream) -> None:
-        try:
-            async with trio.open_nursery() as nursery:
-                nursery.cancel_scope.relative_deadline = OPEN_TIMEOUT
-                with suppress(trio.BrokenResourceError, ConnectionClosed, RuntimeClosedError):
-                    await self.route(stream, nursery)
-                nursery.cancel_scope.cancel()
-        except Exception:  # It would otherwise end the server.
-            logging.exception("a connection failed")
-
-    async def route(self, stream: trio.SocketStream, nursery: trio.Nursery) -> None:
-        head = b""
-        while b"\r\n\r\n" not in head:
-            chunk = await stream.receive_some(LONGEST_HEAD)
-            head += chunk
-            if not chunk or len(head) > LONGEST_HEAD:
-                return
-        origin = re.search(rb"(?im)^origin: *(?:https?://)?(\S*)", head)
-        if origin and origin[1] not in re.findall(rb"(?im)^host: *(\S*)", head):
-            await respond(stream, "403 Forbidden", b"Not from another site's page")
-        elif head.startswith(b"GET /chat?"):
-            # Or the kernel would hold megabytes for each client that does not read.
-            stream.setsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_SNDBUF, 131_072)
-            replayed = trio.StapledStream(stream, Replay(head, stream))
-            request = await wrap_server_stream(nursery, replayed, max_message_size=LONGEST_LINE)
-            await self.chat(request, nursery.cancel_scope)
-        elif re.match(rb"GET /[ ?]", head):
-            await respond(stream, "200 OK", PAGE)
-        else:
-            await respond(stream, "404 Not Found", b"Not found")
-
-    async def chat(self, request: WebSocketRequest, scope: trio.CancelScope) -> None:
-        query = dict(parse_qsl(urlsplit(request.path).query))
-        room, name = query.get("room", ""), query.get("name", "")
-        if not all(0 < len(text) <= LONGEST_NAME for text in (room, name)):
-            await request.reject(400, body=b"give a room and a name, of 1 to 40 characters")
+        # A browser lets any site open a WebSocket to us, and only says which site it was.
+        origin = socket.headers.get("origin")
+        if origin is not None and origin.partition("://")[2] != socket.headers.get("host"):
+            await refuse(403, "not from another site's page")
             return
-        lobby = await self.find_lobby()
-        socket = await request.accept()
-        scope.relative_deadline = float("inf")
-        connection = self.runtime.spawn(Connection, socket, lobby, room, name, self.limits)
-        await self.runtime.wait_stopped(connection)
-        scope.relative_deadline = CLOSE_TIMEOUT
-        await socket.aclose()
+        room, name = (tidy(socket.query_params.get(key, "")) for key in ("room", "name"))
+        if not all(0 < len(text) <= LONGEST_NAME for text in (room, name)):
+            await refuse(400, f"give a room and a name, of 1 to {LONGEST_NAME} characters")
+            return
+        with trio.move_on_after(OPEN_TIMEOUT) as waiting:
+            lobby = await find_lobby()
+        if waiting.cancelled_caught:
+            await refuse(503, "the rooms' server does not answer")
+            return
+
+        await socket.accept()
+        with suppress(RuntimeClosedError):
+            await runtime.wait_stopped(runtime.spawn(Connection, socket, lobby, room, name, limits))
+        with trio.move_on_after(CLOSE_TIMEOUT):
+            await socket.close()
+            while socket.client_state is WebSocketState.CONNECTED:  # Let it read our last words.
+                await socket.receive()
+
+    return Starlette(routes=[Route("/", page), WebSocketRoute("/chat", chat)])
+
+
+def tidy(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip()
 
 
 async def run(options: argparse.Namespace, secret: str | None) -> None:
@@ -123,10 +97,11 @@ async def run(options: argparse.Namespace, secret: str | None) -> None:
 
                 if options.share is not None:
                     print(f"sharing rooms on port {await node.listen(options.share)}")
-                front = Front(node.runtime, find_lobby, limits)
+                app = make_app(node.runtime, find_lobby, limits)
+                handler = partial(serve_client, app, LONGEST_LINE)
                 serve = partial(trio.serve_tcp, host=options.host, handler_nursery=sockets)
                 async with trio.open_nursery() as listening:
-                    listeners = await listening.start(serve, front.serve, options.port)
+                    listeners = await listening.start(serve, handler, options.port)
                     port = listeners[0].socket.getsockname()[1]
                     print(f"chat at http://{options.host}:{port}/", flush=True)
                     await anext(signals)

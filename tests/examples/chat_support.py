@@ -28,9 +28,20 @@ def join(server, name, room="room", **options):
     return connect(url(server, name, room), proxy=None, **options)
 
 
+def lines_of(frame):
+    """A frame's lines as (name, text), where a notice has no name."""
+    data = json.loads(frame)
+    return [
+        (None, " ".join(filter(None, [line["name"], line["text"]])))
+        if line["notice"]
+        else (line["name"], line["text"])
+        for line in (data if isinstance(data, list) else [])
+    ]
+
+
 def hear(client, last):
     """The lines up to the frame that has one with the text `last`."""
     lines = []
     while not any(text == last for _, text in lines):
-        lines += [(line["name"], line["text"]) for line in json.loads(client.recv(30))]
+        lines += lines_of(client.recv(30))
     return lines
