@@ -7,6 +7,7 @@ be read is reported and skipped, and makes the exit status 1.
 
 import argparse
 import hashlib
+import io
 import os
 import signal
 import sys
@@ -25,6 +26,10 @@ from swactor_trio import open_runtime, pump
 HEAD = 16 * 1024  # Most files of one size already differ this early.
 BATCH = 128  # Files per trip to a thread.
 READERS = 4
+
+# Windows needs the first flag, and lacks the others. They matter if a pipe or a link has taken a
+# file's place since it was listed.
+OPEN_FLAGS = sum(getattr(os, flag, 0) for flag in ("O_BINARY", "O_NONBLOCK", "O_NOFOLLOW"))
 
 
 class File(NamedTuple):
@@ -132,8 +137,7 @@ def read_further(file: File) -> File:
     """Hash a file's head, or all of it if that is done."""
     left = wanted = file.size if file.read else min(file.size, HEAD)
     digest = hashlib.sha256()
-    # The flags matter if a pipe or a link has taken the file's place since it was listed.
-    fd = os.open(file.path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+    fd = os.open(file.path, os.O_RDONLY | OPEN_FLAGS)
     try:
         while left and (chunk := os.read(fd, min(left, 1 << 20))):
             trio.from_thread.check_cancelled()  # So that Ctrl-C need not wait for a huge file.
@@ -221,8 +225,11 @@ def main() -> int:
         print("interrupted", file=sys.stderr)
         return 130
 
-    for number in (signal.SIGPIPE, signal.SIGINT):  # From here on, end quietly, as under `| head`.
-        signal.signal(number, signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # From here on, end quietly, as under `| head`.
+    if sys.platform != "win32":
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack the letters of a name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     sets = [(same[0].size * (len(same) - 1), sorted(same)) for same in result.duplicates]
     for _, same in sorted(sets, key=lambda each: (-each[0], each[1])):
         print(f"{len(same)} copies of {same[0].size:,} bytes")

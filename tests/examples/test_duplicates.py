@@ -2,11 +2,13 @@
 
 import os
 import random
+import subprocess
+import sys
 from collections import defaultdict
 
 import pytest
 import trio
-from example_support import either_signal, load, run, start
+from example_support import EXAMPLES, either_signal, load, run, start
 
 duplicates = load("duplicates.py")
 
@@ -49,6 +51,22 @@ def test_links_pipes_and_overlapping_folders_are_no_duplicates_and_odd_names_are
         r"  './\udcff'",
         "5 files, 1 sets of duplicates, 12 bytes wasted, 0 skipped",
     ]
+
+
+def test_it_runs_without_what_windows_lacks(tmp_path):
+    write(tmp_path, dict.fromkeys(["a", "\u03c9"], b"same"))
+    program = """if True:
+        import os, signal, sys, trio, trio_util, swactor_trio
+        del os.O_NONBLOCK, os.O_NOFOLLOW, signal.SIGPIPE
+        sys.platform = "win32"
+        sys.stdout.reconfigure(encoding="cp1252")
+        import duplicates
+        sys.exit(duplicates.main())
+    """
+    command = [sys.executable, "-c", program, tmp_path]
+    done = subprocess.run(command, cwd=EXAMPLES, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert done.stdout.splitlines()[1:3] == [f"  {tmp_path}/a", f"  {tmp_path}/\\u03c9"]
 
 
 async def test_what_cannot_be_read_is_reported_and_the_search_goes_on(
