@@ -1,6 +1,7 @@
 """Every private name of Trio's that a simulation needs. Each has a test of its own."""
 
 import itertools
+import pkgutil
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from heapq import heappush
@@ -10,8 +11,36 @@ from typing import Any
 from unittest.mock import patch
 
 import trio
-from trio import _threads
-from trio._core import _run
+
+PRIVATE_NAMES = {
+    "trio._threads": "start_thread_soon",
+    "trio._core._entry_queue": "EntryQueue.size",
+    "trio._core._run": """
+        _r _ALLOW_DETERMINISTIC_SCHEDULING GLOBAL_RUN_CONTEXT
+        CancelStatus.__attrs_post_init__ CancelStatus._children CancelStatus._tasks
+        CancelStatus._scope CancelStatus.parent Deadlines.add Deadlines._heap Deadlines._active
+        Runner.entry_queue Runner.waiting_for_idle Task._cancel_status Task._counter
+    """,
+}
+
+
+def _check_trio() -> None:
+    for module, names in PRIVATE_NAMES.items():
+        for name in names.split():
+            try:
+                pkgutil.resolve_name(f"{module}:{name}")
+            except (ImportError, AttributeError) as error:
+                raise ImportError(
+                    f"simulate and sweep rely on private names of Trio's, and Trio "
+                    f"{trio.__version__} has no {module}.{name}. Upgrade swactor-trio, or run "
+                    f"the simulations with a Trio that is known to work: pip install 'trio==0.35.*'"
+                ) from error
+
+
+_check_trio()  # Before anything below can fail with an error that explains nothing.
+
+from trio import _threads  # noqa: E402
+from trio._core import _run  # noqa: E402
 
 _serials = itertools.count()
 

@@ -1,5 +1,7 @@
 """If one of these fails after an upgrade of Trio, mend swactor_trio/testing/_trio_internals.py."""
 
+import runpy
+import sys
 from random import Random
 
 import pytest
@@ -14,6 +16,22 @@ CHANGED = f"Trio {trio.__version__} has changed what {internals.__name__} relies
 def seeded(main, seed):
     with internals.seeded_scheduler(Random(seed)):
         return trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))
+
+
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [(module, name) for module, names in internals.PRIVATE_NAMES.items() for name in names.split()],
+)
+def test_a_trio_that_lacks_a_private_name_is_named_as_the_cause(monkeypatch, module, name):
+    monkeypatch.delattr(f"{module}.{name}")
+    with pytest.raises(ImportError, match=f"Trio {trio.__version__} has no {module}.{name}. Upg"):
+        runpy.run_path(internals.__file__)
+
+
+def test_a_trio_that_lacks_a_private_module_is_named_as_the_cause(monkeypatch):
+    monkeypatch.setitem(sys.modules, "trio._threads", None)
+    with pytest.raises(ImportError, match=r"simulate and sweep rely on .* no trio\._threads"):
+        runpy.run_path(internals.__file__)
 
 
 def test_the_seed_alone_decides_the_order_in_which_trio_runs_tasks():
