@@ -211,6 +211,24 @@ def test_join_keeps_the_log_and_the_connection_and_the_page_names_the_room_you_a
     assert "still here" in tab.evaluate("$('log').textContent")
 
 
+def test_the_log_stays_where_you_read_and_follows_again_once_you_speak(tab, server):
+    def chatter(word):
+        for n in range(40):
+            bo.send(f"{word} {n}")
+        tab.wait_for(f"{word} 39")
+
+    with join(server, "bo", "scroll") as bo:
+        tab.enter(server, "scroll")
+        chatter("early")
+        tab.evaluate("$('log').children[10].scrollIntoView({ block: 'center' })")
+        chatter("unread")
+        assert tab.in_sight("#log > :nth-child(11)")
+        tab.type_and_enter("mine")
+        tab.wait_for("mine")
+        chatter("late")
+        assert tab.in_sight("#log > :last-child")
+
+
 def test_names_are_trimmed_and_a_taken_one_is_refused(tab, server):
     with join(server, "bo", "names") as bo:
         hear(bo, "bo joined")
