@@ -119,6 +119,35 @@ def test_perfetto_gets_a_span_in_microseconds_on_a_named_track(text):
     assert spans == [("a", "x", 0, 500_000), (text, text, 2_000_000, 250_000)]
 
 
+def test_an_actor_has_one_track_and_one_lifeline_whoever_answers_it_and_however_it_ends(runtime):
+    a, b = runtime.spawn(Bare, name="a"), runtime.spawn(Bare, name="b")
+    with runtime.trace() as trace:
+        for asker, asked in [(a, b), (b, a)]:
+            runtime.send_to(asker, lambda ctx, to=asked: ctx.ask(to, Call, answer(1), then=ignore))
+        run(runtime)
+        runtime.send_to(a, lambda ctx: ctx.stop())
+        runtime.send_to(b, boom)
+        run(runtime)
+    events = json.loads(trace.to_perfetto())["traceEvents"]
+    names = [e["args"]["name"] for e in events if e["name"] == "thread_name"]
+    assert sorted(name[-3:] for name in names) == ["'a'", "'b'"]
+    assert [e["name"] for e in events].count("process_name") == 1
+    assert trace.to_mermaid().count("participant") == 3
+
+
+@pytest.mark.parametrize("text", ["x", "Add(1)" * 20, "<" * 2000, "\U00020000" * 99], ids=len)
+@pytest.mark.parametrize("actors", [2, 5000])
+def test_a_long_trace_keeps_the_last_messages_that_mermaid_renders_and_says_so(text, actors):
+    entries = [TraceEntry(n, 0, 0, f"a{n % actors}", text, f"{n} {text}") for n in range(5000)]
+    diagram = Trace(entries).to_mermaid()
+    assert 35_000 < len(diagram.encode("utf-16-le")) // 2 <= 50_000
+    shown = re.findall(r"(p\d+)->>(p\d+): (\d+)", diagram)
+    assert [int(n) for *_, n in shown] == list(range(5000 - len(shown), 5000))
+    assert f"The first {5000 - len(shown):,} of 5,000 messages are left out" in diagram
+    declared = re.findall(r"participant (p\d+)", diagram)
+    assert sorted(declared) == sorted({who for *pair, _ in shown for who in pair})
+
+
 def test_an_empty_trace_exports_cleanly(runtime):
     with runtime.trace() as trace:
         run(runtime)
