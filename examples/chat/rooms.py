@@ -50,6 +50,8 @@ class Join:
     room: str
     name: str
     member: Address[Frame | Welcome | Refused]
+    key: str = ""
+    """A page's secret, with which it takes its name back from a connection that it has lost."""
 
 
 LINKED = [Frame, Say, Welcome, Refused, Join]
@@ -84,25 +86,33 @@ class Lobby(Actor[Join]):
 
     def __init__(self) -> None:
         self.rooms: dict[str, Address[Join | Leave]] = {}
-        self.names: dict[str, set[str]] = {}
+        self.owners: dict[str, dict[str, Join]] = {}  # By room, and then by likeness.
 
     def handle(self, ctx: Ctx[Join], msg: Join) -> None:
         name = likeness(msg.name)
-        if not name or name in self.names.get(msg.room, ()):
-            ctx.send(msg.member, Refused("that name is taken" if name else "that name is blank"))
+        if not name:
+            ctx.send(msg.member, Refused("that name is blank"))
             return
+        if owner := self.owners.get(msg.room, {}).get(name):
+            if not msg.key or msg.key != owner.key:
+                ctx.send(msg.member, Refused("that name is taken"))
+                return
+            ctx.send(owner.member, Refused("you joined again"))
+            ctx.send(self.rooms[msg.room], Leave(owner))
         if msg.room not in self.rooms:
             self.rooms[msg.room] = ctx.spawn(Room, supervise=Escalate())
-            self.names[msg.room] = set()
-        self.names[msg.room].add(name)
+        self.owners.setdefault(msg.room, {})[name] = msg
         ctx.send(self.rooms[msg.room], msg)
         ctx.watch(msg.member, then=partial(self.left, msg))  # Also if its server is lost.
 
     def left(self, join: Join, ctx: Ctx[Join], _: Stopped) -> None:
+        owners, name = self.owners.get(join.room, {}), likeness(join.name)
+        if owners.get(name) is not join:  # It was replaced, and has left already.
+            return
+        del owners[name]
         ctx.send(self.rooms[join.room], Leave(join))
-        self.names[join.room].remove(likeness(join.name))
-        if not self.names[join.room]:
-            del self.names[join.room]
+        if not owners:
+            del self.owners[join.room]
             ctx.stop(self.rooms.pop(join.room))
 
 
@@ -168,11 +178,12 @@ class Connection(Actor[ConnectionMessage]):
     ) -> None:
         self.socket, self.lobby, self.limits = socket, lobby, limits
         self.room_name, self.name = room, name
+        self.key = socket.query_params.get("key", "")
         self.timer: Handle | None = None
 
     def on_start(self, ctx: Ctx[ConnectionMessage]) -> None:
         self.outbox = Outbox(ctx, self.write, limit=self.limits.backlog, flush_timeout=1)
-        ctx.send(self.lobby, Join(self.room_name, self.name, ctx.self_addr))
+        ctx.send(self.lobby, Join(self.room_name, self.name, ctx.self_addr, self.key))
         ctx.watch(self.lobby, then=lambda ctx, _: self.dismiss(ctx, "the room's server is gone"))
         self.restart_timer(ctx)
 

@@ -11,7 +11,7 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from chat_support import hear, join, serve
+from chat_support import hear, join, serve, url
 from example_support import need
 from websockets.sync.client import connect
 
@@ -112,8 +112,10 @@ def open_tab(profile):
         command.append("--no-sandbox")
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0) as browser:
         try:
-            url = next(found[0] for line in browser.stderr if (found := re.search(r"ws:\S+", line)))
-            with connect(url, proxy=None, max_size=None) as devtools:
+            link = next(
+                found[0] for line in browser.stderr if (found := re.search(r"ws:\S+", line))
+            )
+            with connect(link, proxy=None, max_size=None) as devtools:
                 yield Tab(devtools)
         finally:
             os.killpg(browser.pid, signal.SIGKILL)
@@ -240,6 +242,9 @@ def test_names_are_trimmed_and_a_taken_one_is_refused(tab, server):
         tab.fill("name", "Bo ")
         tab.type_and_enter("")
         tab.wait_for("that name is taken", "state")
+    tab.enter(server, "keys")
+    with connect(url(server, "ada", "keys") + "&key=another", proxy=None) as twin:
+        hear(twin, "that name is taken")
 
 
 def test_a_server_that_hangs_and_dies_is_shown_and_costs_nothing_that_was_typed(tab):
@@ -277,6 +282,20 @@ def test_a_server_that_hangs_and_dies_is_shown_and_costs_nothing_that_was_typed(
         tab.until("!$('unsent').children.length")
         assert server.finish(signal.SIGINT)[0] == 0
         tab.wait_for("Disconnected", "state")
+
+
+def test_a_page_gets_its_name_back_from_a_connection_that_the_server_thinks_alive(tab, server):
+    with join(server, "bo", "ghost") as bo:
+        tab.enter(server, "ghost")
+        hear(bo, "ada joined")
+        # As when the network changes: the page gives up, and the server hears nothing of it.
+        tab.evaluate("window.ghost = socket; socket.close = () => {}; socket.onclose()")
+        tab.click("#join button")
+        tab.until("me || !socket")
+        assert tab.evaluate("$('state').textContent") == "You are ada in ghost"
+        tab.until("ghost.readyState === WebSocket.CLOSED")
+        tab.type_and_enter("back")
+        assert hear(bo, "back") == [(None, "ada left"), (None, "ada joined"), ("ada", "back")]
 
 
 @pytest.mark.parametrize(("scheme", "background"), [("light", 255), ("dark", 18)])
