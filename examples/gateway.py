@@ -68,6 +68,8 @@ class Store(Actor[Reading]):
     def on_drain(self, ctx: Ctx[Reading]) -> None:
         if self.rows:
             self.flush(ctx)
+
+    def on_stop(self, ctx: Ctx[Reading], error: Exception | None) -> None:
         ctx.spawn_blocking(self.close, pinned=True)
 
     def flush(self, ctx: Ctx[Reading]) -> None:
@@ -81,14 +83,13 @@ class Store(Actor[Reading]):
             self.flush(ctx)
 
     def write(self, rows: list[Reading]) -> None:
-        self.db = self.db or open_database(self.path)  # Again, if a poll ends after a drain.
+        self.db = self.db or open_database(self.path)
         with self.db:
             self.db.executemany("INSERT INTO readings VALUES (?, ?, ?, ?)", rows)
 
     def close(self) -> None:
         if self.db is not None:
             self.db.close()
-            self.db = None
 
 
 @dataclass(frozen=True)
@@ -121,6 +122,10 @@ class Device(Actor[Poll]):
 
     def on_drain(self, ctx: Ctx[Poll]) -> None:
         ctx.spawn_task(self.hang_up, pause=True)
+
+    def on_stop(self, ctx: Ctx[Poll], error: Exception | None) -> None:
+        if self.timer:
+            self.timer.cancel()  # A poll that is not yet due is not lost work.
 
     def polled(
         self, reply_to: Reply[Reading] | None, ctx: Ctx[Poll], result: "outcome.Maybe[bytes | None]"

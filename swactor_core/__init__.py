@@ -25,11 +25,11 @@ from ._events import (
     Event,
     Stopped,
 )
+from ._observe.statistics import ActorInfo, Statistics, WorkerStatistics
+from ._observe.trace import Trace, TraceEntry
 from ._placement import Placement, RoundRobin
 from ._policies import Escalate, Policy, Restart, Resume, Stop
 from ._runtime import Runtime
-from ._statistics import ActorInfo, Statistics, WorkerStatistics
-from ._trace import Trace, TraceEntry
 
 __all__ = [
     "Actor",

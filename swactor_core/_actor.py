@@ -1,13 +1,13 @@
 """The class that users subclass."""
 
-from typing import Generic, TypeVar
+from typing import TypeVar
 
-from ._context import Ctx
+from ._context import Ctx, Handler
 
 M = TypeVar("M")
 
 
-class Actor(Generic[M]):
+class Actor(Handler[M]):
     """State, and plain methods that handle messages of type `M` one at a time.
 
     All of them run on the actor's worker and must not wait. An `Exception` from any but
@@ -27,7 +27,8 @@ class Actor(Generic[M]):
         """The actor is ending gracefully and no timer will fire: flush. It may run twice."""
 
     def on_stop(self, ctx: Ctx[M], error: Exception | None) -> None:
-        """Runs last, after children, tasks and threads have ended. It may send, but start nothing.
+        """Runs last, after children, tasks and threads have ended.
 
-        An error from here is only logged.
+        It may send, and close what it had pinned with `spawn_blocking(..., pinned=True)`, but start
+        nothing else. An error from here or from such a call is only logged.
         """

@@ -6,8 +6,8 @@ mailbox, a pending ask, or whatever a transport supplies.
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Generic, NoReturn, Self, TypeVar
+from collections.abc import Callable, Sized
+from typing import Any, Generic, NoReturn, Self, TypeVar, overload
 
 M_contra = TypeVar("M_contra", contravariant=True)
 
@@ -15,28 +15,19 @@ Cancel = Callable[[], object]
 """Withdraws a request. Safe from any thread, more than once, and after the request has ended."""
 
 
-blank = object.__new__
-"""Makes an object for its maker to fill in, which is faster than going through `__init__`."""
-
-
 def nothing(*_: object) -> None:
     """Do nothing: the `Cancel` of a request that has already ended."""
-
-
-class _NoWorker:
-    """Looks busy, which spares `Runtime.send_to` a second test for routes that are no mailbox."""
-
-    thread = -1
 
 
 class Route:
     """Where the messages for an address go. Subclass it to add a kind of destination.
 
-    Every method may be called from any thread, and none may block. The attributes `_idle`,
-    `_open` and `_mailbox_worker` are the core's.
+    Every method may be called from any thread, and none may block. Addresses are equal if their
+    routes are, so a route that defines `__eq__` is compared by value. The attributes `system`,
+    `_idle` and `_open` are the core's.
     """
 
-    __slots__ = ("serial",)
+    __slots__ = ()
 
     serial: int
     """The hash of this route's addresses. Count it up, so that sets iterate repeatably."""
@@ -44,10 +35,11 @@ class Route:
     external = False
     """Whether answers come from outside the process, so that shutdown must wait for them."""
 
-    # `Ctx.send` and `Runtime.send_to` test these first. Only a local mailbox sets them.
+    system: object = None  # The core's: the runtime of a local actor.
+
+    # `Ctx.send` tests these first. Only a local mailbox sets them.
     _idle: Any = None
     _open: Any = None
-    _mailbox_worker: Any = _NoWorker
 
     def describe(self) -> str:
         """Name the destination, for logs and `repr`."""
@@ -113,23 +105,21 @@ class Route:
 class ReplyRoute(Route):
     """The route behind a `Reply`. It ends once; `deliver` gives the answer.
 
-    It must never refer to its `Reply`, or a forgotten one would not be noticed.
+    To make one, use or subclass `Ask`. It must never refer to its `Reply`, or a forgotten one
+    would not be noticed.
     """
 
     __slots__ = ()
 
-    waiting: Any = True
-    """A subclass may make this false once it has ended, to be spared the call to `forgotten`."""
+    waiting: Sized
+    """It is empty once the ask has been answered, failed or given up."""
+
+    detached = False
+    """Whether only code outside the actors waits, so that the answer itself wakes no actor."""
 
     @property
     def ended(self) -> bool:
-        """Whether it has been answered, failed or given up."""
-        raise NotImplementedError
-
-    @property
-    def detached(self) -> bool:
-        """Whether only code outside the actors waits, so that the answer itself wakes no actor."""
-        return False
+        return not self.waiting
 
     def fail(self, error: Exception) -> bool:
         """Make the ask raise `error`. Return `False` if it had already ended."""
@@ -163,7 +153,7 @@ class Address(Generic[M_contra]):
         return self._route.serial
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Address) and self._route is other._route
+        return isinstance(other, Address) and self._route == other._route
 
     def __copy__(self) -> Self:
         return self
@@ -187,7 +177,7 @@ class Reply(Address[M_contra]):
     @property
     def abandoned(self) -> bool:
         """Whether nobody waits for the answer any more."""
-        return self._route.ended
+        return not self._route.waiting
 
     def __del__(self) -> None:
         if self._route.waiting:
@@ -205,16 +195,13 @@ def not_an_address(value: object) -> TypeError:
     return TypeError(f"expected an Address, got {type(value).__name__}: {fix}")
 
 
+@overload
+def route_of(address: Reply[Any]) -> ReplyRoute: ...
+@overload
+def route_of(address: Address[Any]) -> Route: ...
 def route_of(address: Address[Any]) -> Route:
     """Return the route behind an address, or raise `TypeError` if it is no address."""
     try:
         return address._route
     except AttributeError:
         raise not_an_address(address) from None
-
-
-def reply_route_of(reply: Reply[Any]) -> ReplyRoute:
-    """Return the route behind a reply, or raise `TypeError` if it is no reply."""
-    if not isinstance(reply, Reply):
-        raise TypeError(f"expected the Reply that came with an ask, got {reply!r}")
-    return reply._route

@@ -20,7 +20,7 @@ def check_count(name: str, value: object, least: int = 1) -> None:
 
 def check_seconds(name: str, value: float) -> None:
     """Require a duration from zero to infinity."""
-    if not isinstance(value, float | int):
+    if not isinstance(value, (float, int)):
         raise TypeError(f"{name} must be a number of seconds, not {value!r}")
     if not 0 <= value <= math.inf:
         raise ValueError(f"{name} must be zero or more seconds, not {value}")

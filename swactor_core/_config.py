@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from ._capability import Capability
 from ._checks import check_count
-from ._engine import Capability
 from ._placement import Placement, RoundRobin
 from ._policies import Policy, Stop, check_policy
 

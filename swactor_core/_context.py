@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Hashable, Iterable
 from random import Random
-from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar, TypeVarTuple
+from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
 
 import outcome
 
@@ -12,16 +12,16 @@ from ._address import Address, Reply, Route, not_an_address, route_of
 from ._events import Stopped
 from ._policies import Policy
 
-if TYPE_CHECKING:
-    from ._actor import Actor
-
 M = TypeVar("M")
 N = TypeVar("N")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
-Args = tuple[Any, ...]
+Args = tuple[object, ...]
 Fn = Callable[..., Any]
+Limit = float | None
+Own = Any
+"""The runtime's record of one actor, which `Ctx` only hands back to it."""
 
 _SELF: Any = object()
 
@@ -39,41 +39,54 @@ class Handle:
         raise NotImplementedError
 
 
-class ContextInner(Protocol):
-    """The runtime's side of one actor's `Ctx`. Each method is documented there."""
+class Handler(Generic[M]):
+    """The base of `Actor`, by which `Ctx.spawn` can name it. Subclass `Actor`."""
 
-    def address(self) -> Address[Any]: ...
-    def parent_address(self) -> Address[Any] | None: ...
-    def worker_index(self) -> int: ...
-    def send_traced(self, route: Route, msg: Any, /) -> None: ...
+    __slots__ = ()
+
+
+class ContextInner(Protocol):
+    """The runtime's side of `Ctx`, where each call is documented. `_wiring.py` supplies it."""
+
+    def parent_of(self, cell: Own, /) -> Address[Any] | None: ...
+    def worker_of(self, cell: Own, /) -> int: ...
+    def random_of(self, cell: Own, /) -> Random: ...
+    def send_traced(self, cell: Own, route: Route, msg: object, /) -> None: ...
+    def fail_reply(self, cell: Own, reply: Reply[Any], error: Exception, /) -> None: ...
+    def quit(self, cell: Own, /) -> None: ...
+    def now(self, cell: Own, /) -> float: ...
+    def stash(self, cell: Own, msg: object, /) -> None: ...
+    def unstash(self, cell: Own, /) -> None: ...
+    def lookup(self, cell: Own, name: str, /) -> Address[Any] | None: ...
+    def join_group(self, cell: Own, group: Hashable, /) -> None: ...
+    def leave_group(self, cell: Own, group: Hashable, /) -> None: ...
+    def members(self, cell: Own, group: Hashable, /) -> list[Address[Any]]: ...
+    def deliver_to(self, cell: Own, address: Address[T], /) -> Callable[[T], None]: ...
+
+    def start_timer(self, cell: Own, delay: float, msg: object, repeat: bool, /) -> Handle: ...
+    def watch(self, cell: Own, address: Address[Any], then: Fn, /) -> Handle: ...
     def spawn(
-        self, factory: Fn, args: Args, name: str | None, policy: Policy | None, on: int | None, /
+        self,
+        cell: Own,
+        fn: Fn,
+        args: Args,
+        name: str | None,
+        policy: Policy | None,
+        on: int | None,
+        /,
     ) -> Address[Any]: ...
-    def fail_reply(self, reply: Reply[Any], error: Exception, /) -> None: ...
-    def quit(self) -> None: ...
-    def watch(self, address: Address[Any], then: Fn, /) -> Handle: ...
     def ask(
-        self, to: Address[Any], make: Fn, args: Args, then: Fn, limit: float | None, pause: bool, /
+        self, cell: Own, to: Any, make: Fn, args: Args, then: Fn, limit: Limit, pause: bool, /
     ) -> Handle: ...
     def ask_all(
-        self, to: Iterable[Any], make: Fn, args: Args, then: Fn, limit: float | None, pause: bool, /
+        self, cell: Own, to: Any, make: Fn, args: Args, then: Fn, limit: Limit, pause: bool, /
     ) -> Handle: ...
     def spawn_task(
-        self, fn: Fn, args: Args, then: Fn | None, pause: bool, daemon: bool, /
+        self, cell: Own, fn: Fn, args: Args, then: Fn | None, pause: bool, daemon: bool, /
     ) -> Handle: ...
     def spawn_blocking(
-        self, fn: Fn, args: Args, then: Fn | None, pause: bool, pinned: bool, /
+        self, cell: Own, fn: Fn, args: Args, then: Fn | None, pause: bool, pinned: bool, /
     ) -> Handle: ...
-    def deliver_to(self, address: Address[Any], /) -> Callable[[Any], None]: ...
-    def start_timer(self, delay: float, msg: Any, repeat: bool, /) -> Handle: ...
-    def now(self) -> float: ...
-    def random(self) -> Random: ...
-    def stash(self, msg: Any, /) -> None: ...
-    def unstash(self) -> None: ...
-    def lookup(self, name: str, /) -> Address[Any] | None: ...
-    def join_group(self, group: Hashable, /) -> None: ...
-    def leave_group(self, group: Hashable, /) -> None: ...
-    def members(self, group: Hashable, /) -> list[Address[Any]]: ...
 
 
 class Ctx(Generic[M]):
@@ -83,38 +96,41 @@ class Ctx(Generic[M]):
     With `pause=True`, messages are held until that call has ended, however it ends.
     """
 
-    __slots__ = ("_inner", "_turn")
+    __slots__ = ("_cell", "_inner", "_turn")
 
-    _inner: ContextInner
-    _turn: Any  # During a turn, the worker's ready queue (or True while it traces); else False.
+    def __init__(self, inner: ContextInner, cell: Own) -> None:
+        self._inner = inner
+        self._cell = cell
+        # During a turn, the worker's ready queue (or True while it traces); else False.
+        self._turn: Any = False
 
-    def _live(self) -> ContextInner:
+    def _live(self) -> Own:
         if self._turn is False:
             raise RuntimeError(
                 "this ctx was used after its turn. Use the ctx that each handler, hook or `then` "
                 "is given; for a task, thread or callback, pass it ctx.deliver_to(address)"
             )
-        return self._inner
+        return self._cell
 
     @property
     def self_addr(self) -> Address[M]:
         """This actor's address."""
-        return self._live().address()
+        return Address(self._live())
 
     @property
     def parent(self) -> Address[Any] | None:
         """The address of the actor that spawned this one, or `None` at the top."""
-        return self._live().parent_address()
+        return self._inner.parent_of(self._live())
 
     @property
     def worker(self) -> int:
         """The index of this actor's worker."""
-        return self._live().worker_index()
+        return self._inner.worker_of(self._live())
 
     @property
     def random(self) -> Random:
         """This actor's own generator, seeded from `RuntimeConfig.seed`."""
-        return self._live().random()
+        return self._inner.random_of(self._live())
 
     def send(self, to: Address[T], msg: T) -> None:
         """Send a message. It never blocks; what cannot be handled becomes a `DeadLetter`."""
@@ -122,33 +138,35 @@ class Ctx(Generic[M]):
             route: Any = to._route
         except AttributeError:
             raise not_an_address(to) from None
-        # The two common cases of Mailbox.push, in line. Either identity test proves at once
-        # that this is our turn and that the target is open and on our worker.
+        # These are the two common cases of `Mailbox.push`, in line, because a call would cost a
+        # third of a message's time. Either identity test proves at once that this is our turn,
+        # and that the target is open and on our worker.
         if route._open is self._turn:
-            route.queue.append(msg)
+            route._queue.append(msg)
         elif route._idle is (turn := self._turn):
             route._idle = None
-            route.slot = msg
+            route._slot = msg
             turn.append(route)
         elif type(turn) is bool:
-            self._live().send_traced(route, msg)
+            self._inner.send_traced(self._live(), route, msg)
         else:
             route.deliver(msg)
 
     def fail(self, reply: Reply[Any], error: Exception) -> None:
         """Make the ask behind `reply` raise `error`."""
-        self._live().fail_reply(reply, error)
+        self._inner.fail_reply(self._live(), reply, error)
 
     def spawn(
         self,
-        factory: Callable[[*Ts], Actor[N]],
+        factory: Callable[[*Ts], Handler[N]],
         *args: *Ts,
         name: str | None = None,
         supervise: Policy | None = None,
         worker: int | None = None,
     ) -> Address[N]:
         """Start a child, which never outlives this incarnation. See `Runtime.spawn`."""
-        return self._live().spawn(factory, args, name, supervise, worker)
+        cell = self._cell if self._turn is not False else self._live()
+        return self._inner.spawn(cell, factory, args, name, supervise, worker)
 
     def stop(self, addr: Address[Any] = _SELF) -> None:
         """End an actor gracefully: it handles what is queued, drains, and finishes its work.
@@ -156,7 +174,7 @@ class Ctx(Generic[M]):
         With no argument, end this actor, and make dead letters of what it has queued.
         """
         if addr is _SELF:
-            self._live().quit()
+            self._inner.quit(self._live())
         else:
             self._live()
             route_of(addr).stop()
@@ -168,7 +186,7 @@ class Ctx(Generic[M]):
 
     def watch(self, addr: Address[Any], *, then: Callable[[Ctx[M], Stopped], object]) -> Handle:
         """Run `then` once, after that actor's last message, also if it has already ended."""
-        return self._live().watch(addr, then)
+        return self._inner.watch(self._live(), addr, then)
 
     def ask(
         self,
@@ -183,9 +201,8 @@ class Ctx(Generic[M]):
 
         The error is the target's own, `AskFailedError`, or `TimeoutError` after `timeout`.
         """
-        if self._turn is False:
-            self._live()
-        return self._inner.ask(to, make, args, then, timeout, pause)
+        cell = self._cell if self._turn is not False else self._live()
+        return self._inner.ask(cell, to, make, args, then, timeout, pause)
 
     def ask_all(
         self,
@@ -201,7 +218,7 @@ class Ctx(Generic[M]):
         The outcomes are in the targets' order; those who were too slow have `TimeoutError`,
         and one whose link refuses the message has that error.
         """
-        return self._live().ask_all(targets, make, args, then, timeout, pause)
+        return self._inner.ask_all(self._live(), targets, make, args, then, timeout, pause)
 
     def spawn_task(
         self,
@@ -215,7 +232,7 @@ class Ctx(Generic[M]):
 
         A daemon is endless work: nothing waits for it, and it is cancelled when the actor ends.
         """
-        return self._live().spawn_task(async_fn, args, then, pause, daemon)
+        return self._inner.spawn_task(self._live(), async_fn, args, then, pause, daemon)
 
     def spawn_blocking(
         self,
@@ -229,48 +246,48 @@ class Ctx(Generic[M]):
 
         An incarnation's pinned calls run in order, all on one thread, as `sqlite3` needs.
         """
-        return self._live().spawn_blocking(fn, args, then, pause, pinned)
+        return self._inner.spawn_blocking(self._live(), fn, args, then, pause, pinned)
 
     def deliver_to(self, addr: Address[T]) -> Callable[[T], None]:
         """Return a function that sends to `addr` from any task, thread or callback.
 
         It never raises. Once this incarnation has ended, it makes dead letters.
         """
-        return self._live().deliver_to(addr)
+        return self._inner.deliver_to(self._live(), addr)
 
     def send_after(self, delay: float, msg: M) -> Handle:
         """Send `msg` to this actor after `delay` seconds."""
-        return self._live().start_timer(delay, msg, False)
+        return self._inner.start_timer(self._live(), delay, msg, False)
 
     def send_every(self, period: float, msg: M) -> Handle:
         """Send `msg` to this actor every `period` seconds, without drift or pile-up."""
-        return self._live().start_timer(period, msg, True)
+        return self._inner.start_timer(self._live(), period, msg, True)
 
     def now(self) -> float:
         """The runtime's monotonic time, in seconds."""
-        return self._live().now()
+        return self._inner.now(self._live())
 
     def stash(self, msg: M) -> None:
         """Put a message aside until `unstash` or a restart."""
-        self._live().stash(msg)
+        self._inner.stash(self._live(), msg)
 
     def unstash(self) -> None:
         """Put the stashed messages back at the front of the mailbox, in order."""
-        self._live().unstash()
+        self._inner.unstash(self._live())
 
     def lookup(self, name: str) -> Address[Any] | None:
         """The actor that has this name, or `None`."""
-        return self._live().lookup(name)
+        return self._inner.lookup(self._live(), name)
 
     def join_group(self, group: Hashable) -> None:
         """Receive what is published to `group`, until this actor leaves it or ends."""
-        self._live().join_group(group)
+        self._inner.join_group(self._live(), group)
 
     def leave_group(self, group: Hashable) -> None:
         """Stop receiving what is published to `group`."""
-        self._live().leave_group(group)
+        self._inner.leave_group(self._live(), group)
 
     def publish(self, group: Hashable, msg: object) -> None:
         """Send `msg` to every member of `group`, in the order in which they joined."""
-        for member in self._live().members(group):
+        for member in self._inner.members(self._live(), group):
             self.send(member, msg)

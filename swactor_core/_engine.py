@@ -5,26 +5,14 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from enum import Flag, auto
-from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import outcome
 
 from ._address import Cancel
+from ._capability import Capability
+from ._config import RuntimeConfig
 from ._envelope import Envelope
-
-if TYPE_CHECKING:
-    from ._config import RuntimeConfig
-
-
-class Capability(Flag):
-    """What actors may use. The first three come from the engine, the others from the clock."""
-
-    TASKS = auto()
-    BLOCKING = auto()
-    IO = auto()
-    TIME = auto()
-    TIMERS = auto()
 
 
 @dataclass(slots=True)

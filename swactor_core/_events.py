@@ -15,6 +15,7 @@ class DeadLetterReason(Enum):
     STASHED = "it was still in the stash when the actor ended"
     SENDER_ENDED = "the incarnation that made the deliver handle has ended"
     UNSENT = "it was still in that actor's outbox when the outbox closed"
+    TIMER_DROPPED = "its timer had not fired when the actor or the runtime ended"
     LATE_REPLY = "the ask had already ended"
     UNREACHABLE = "the link to the target is lost"
     REFUSED = "the transport or the receiving side refused it"

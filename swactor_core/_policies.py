@@ -58,12 +58,7 @@ class Restart(Policy):
 
 @dataclass(frozen=True, slots=True)
 class Delegate(Policy):
-    """Leave restarts to the parent, which is told on its own turn.
-
-    `up(ctx, child)` runs when an incarnation's `on_start` has returned. `down(ctx, child, error)`
-    runs when one has ended, by a failure or by `suspend`. The child then keeps its mail until
-    the parent calls `revive` or stops it.
-    """
+    """What the lifecycle knows of `lowlevel.Delegate`."""
 
     up: Callable[[Any, Address[Any]], object]
     down: Callable[[Any, Address[Any], Exception | None], object]

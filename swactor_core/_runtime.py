@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar, TypeVarTuple
 
-from . import _statistics
+from . import _wiring
 from ._actor import Actor
 from ._address import Address, Cancel, Reply, not_an_address, route_of
 from ._checks import check_count, check_plain
@@ -16,14 +16,17 @@ from ._events import Event
 from ._lifecycle.idle import Idleness
 from ._lifecycle.shutdown import Shutdown
 from ._lifecycle.start import spawn
+from ._observe import statistics
+from ._observe.recorder import Recorder
+from ._observe.reports import Reports
+from ._observe.statistics import ActorInfo, Statistics
+from ._observe.trace import Trace
 from ._policies import Policy
-from ._recorder import Recorder
-from ._services import names, tasks
+from ._services import names
 from ._services.asks import fail_reply
-from ._services.system import System, closed_error
-from ._statistics import ActorInfo, Statistics
-from ._trace import Trace
-from ._wiring import WiredCell
+from ._services.cell import Cell
+from ._services.deliver import deliverer
+from ._system import System, closed_error
 
 M = TypeVar("M")
 Ts = TypeVarTuple("Ts")
@@ -49,7 +52,11 @@ class Runtime:
         ):
             if value is not None and (isinstance(value, type) or not isinstance(value, kind)):
                 raise TypeError(f"{name} must be an instance of {kind.__name__}, not {value!r}")
-        self._system = system = System(config or RuntimeConfig(), engine, clock)
+        self._reports = reports = Reports(self._abort)
+        system: System[Cell] = System(
+            config or RuntimeConfig(), engine, clock, _wiring, reports, self._abort, self._adopt
+        )
+        self._system = system
         self._engine = engine
         self._idleness = Idleness(system)
         self._shutdown = Shutdown(system, self._idleness)
@@ -57,9 +64,7 @@ class Runtime:
         self._context = contextvars.copy_context()
         self._tick_lock = threading.RLock()
         self._driven = self._raised = False
-        system.reports.on_fatal = self._shutdown.abort
-        for worker in system.workers:
-            worker.on_fatal = self._shutdown.abort
+        self._shutdown.milestones["closed"].add(self._reports.log_dropped_timers)
 
     @property
     def config(self) -> RuntimeConfig:
@@ -79,24 +84,17 @@ class Runtime:
         `name` is for `lookup`, and raises `NameTakenError` if it is in use. `supervise` and
         `worker` override the config's policy and placement.
         """
-        return spawn(WiredCell(), self._system, None, factory, args, name, supervise, worker)
+        return spawn(None, factory, args, name, supervise, worker, self._system)
 
     def send_to(self, to: Address[M], msg: M) -> None:
         """Send a message. It never blocks; what cannot be handled becomes a `DeadLetter`."""
         if self._system.closed:
             raise closed_error()
         try:
-            route: Any = to._route
+            route = to._route
         except AttributeError:
             raise not_an_address(to) from None
-        worker = route._mailbox_worker
-        if worker.thread is not None:  # No local actor, or this may be a handler's send.
-            route.deliver(msg)
-        else:  # What `Mailbox.deliver` comes to, in line.
-            envelope = worker.envelope
-            envelope.items.extend((route, msg))
-            if not envelope.deposited:
-                worker.hand_over(envelope)
+        route.deliver(msg)
 
     def fail(self, reply: Reply[Any], error: Exception) -> None:
         """Make the ask behind `reply` raise `error`."""
@@ -104,7 +102,7 @@ class Runtime:
 
     def deliver_to(self, addr: Address[M]) -> Callable[[M], None]:
         """Return a function that sends to `addr` and never raises, even after the runtime's end."""
-        return tasks.deliverer(self._system, addr, [None])
+        return deliverer(self._system, addr, [None])
 
     def stop(self, addr: Address[Any]) -> None:
         """End an actor gracefully: it handles what is queued, drains, and finishes its work."""
@@ -131,19 +129,19 @@ class Runtime:
         It runs on the thread that caused the event and must not wait. Its errors are logged.
         """
         check_plain("an observer", observer)
-        return self._system.reports.subscribe(observer)
+        return self._reports.subscribe(observer)
 
     def statistics(self) -> Statistics:
         """Counts for the runtime and each worker. It takes time in proportion to the actors."""
-        return _statistics.statistics(self._system)
+        return statistics.statistics(self._system, self._reports)
 
     def actors(self) -> list[ActorInfo]:
         """What each living actor is doing, oldest first."""
-        return _statistics.actors(self._system)
+        return statistics.actors(self._system)
 
     def dump(self) -> str:
         """The tree of actors as text, with what each has queued and is waiting for."""
-        return _statistics.dump(self._system)
+        return statistics.dump(self._system)
 
     @contextmanager
     def trace(self, limit: int = 100_000) -> Iterator[Trace]:
@@ -196,6 +194,12 @@ class Runtime:
             finally:
                 self._driven = False
         return worked
+
+    def _abort(self, error: BaseException) -> None:
+        self._shutdown.abort(error)
+
+    def _adopt(self, cell: Cell) -> None:
+        self._shutdown.late_spawn(cell)
 
     def _round(self) -> bool:
         worked = False

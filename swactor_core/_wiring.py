@@ -1,82 +1,64 @@
-"""Joins the services and the lifecycle into the object behind each `Ctx`."""
+"""Joins the layers: this module is the `Lifecycle` that contexts, workers and services call."""
 
 from collections.abc import Hashable
 from typing import Any
 
-from ._address import Address, Reply, Route, route_of
-from ._context import Args, ContextInner, Fn
-from ._lifecycle import drain, end, failure, start
-from ._policies import Policy
-from ._recorder import Recorder
-from ._services import askers, asks, names, stash, tasks, timers, watches
+from ._address import Address, Reply, Route
+from ._events import DeadLetterReason
+from ._lifecycle.drain import progress as progress
+from ._lifecycle.drain import quit as quit
+from ._lifecycle.drain import stop as stop
+from ._lifecycle.end import kill as kill
+from ._lifecycle.failure import fail as fail
+from ._lifecycle.failure import handler_failed as handler_failed
+from ._lifecycle.restart import restart as restart
+from ._lifecycle.start import spawn as spawn
+from ._lifecycle.supervision import random_of as random_of
+from ._observe.recorder import Recorder
+from ._services import asks, names
+from ._services.actor_asks import ActorAsk, ActorGather
 from ._services.cell import Cell
+from ._services.deliver import deliver_to as deliver_to
+from ._services.names import join_group as join_group
+from ._services.names import leave_group as leave_group
+from ._services.stash import stash as stash
+from ._services.stash import unstash as unstash
+from ._services.tasks import spawn_blocking as spawn_blocking
+from ._services.tasks import spawn_task as spawn_task
+from ._services.timers import now as now
+from ._services.timers import start_timer as start_timer
+from ._services.watches import Watch
+from ._services.watches import when_stopped as when_stopped
+
+ask, ask_all, watch = ActorAsk, ActorGather, Watch
 
 
-def local(address: Address[Any]) -> Cell:
-    """The actor behind an address, which must live in this process."""
-    route = route_of(address)
-    if not isinstance(route, Cell):
-        raise TypeError(f"{address!r} is not an actor of this process: send it a message instead")
-    return route
+def refuse(cell: Cell, msg: object) -> None:
+    cell.system.reports.dead_letter(Address(cell), msg, DeadLetterReason.STOPPED, cell.error)
 
 
-class WiredCell(Cell):
-    """A `Cell` that is also a `ContextInner`. Each function here takes the cell first."""
-
-    __slots__ = ()
-
-    fail = failure.fail
-    progress = drain.progress
-    halt = drain.stop
-    wind_down = drain.drain_for_shutdown
-    request = asks.request
-
-    quit = drain.quit
-    watch = watches.watch
-    ask = askers.ask
-    ask_all = askers.ask_all
-    spawn_task = tasks.spawn_task
-    spawn_blocking = tasks.spawn_blocking
-    deliver_to = tasks.deliver_to
-    start_timer = timers.start_timer
-    now = timers.now
-    unstash = stash.unstash
-    stash = stash.stash
-    join_group = names.join_group
-    leave_group = names.leave_group
-
-    def stop(self) -> None:
-        self.worker.call(drain.stop, self)
-
-    def kill(self) -> None:
-        self.worker.call(end.kill, self)
-
-    def spawn(
-        self, factory: Fn, args: Args, name: str | None, policy: Policy | None, on: int | None, /
-    ) -> Address[Any]:
-        return start.spawn(WiredCell(), self.system, self, factory, args, name, policy, on)
-
-    def fail_reply(self, reply: Reply[Any], error: Exception, /) -> None:
-        asks.fail_reply(self.system, reply, error)
-
-    def parent_address(self) -> Address[Any] | None:
-        return self.parent.address() if self.parent else None
-
-    def worker_index(self) -> int:
-        return self.worker.index
-
-    def lookup(self, name: str, /) -> Address[Any] | None:
-        return self.system.names.get(name)
-
-    def members(self, group: Hashable, /) -> list[Address[Any]]:
-        return names.members(self.system, group)
-
-    def send_traced(self, route: Route, msg: Any, /) -> None:
-        tracer = self.worker.tracer
-        if isinstance(tracer, Recorder):
-            tracer.send(self, route, msg)
-        else:  # The trace ended during this turn.
-            route.deliver(msg)
+def fail_reply(cell: Cell, reply: Reply[Any], error: Exception) -> None:
+    asks.fail_reply(cell.system, reply, error)
 
 
-_: type[ContextInner] = WiredCell  # For mypy to check.
+def parent_of(cell: Cell) -> Address[Any] | None:
+    return None if cell.parent is None else Address(cell.parent)
+
+
+def worker_of(cell: Cell) -> int:
+    return cell.worker.index
+
+
+def lookup(cell: Cell, name: str) -> Address[Any] | None:
+    return cell.system.names.get(name)
+
+
+def members(cell: Cell, group: Hashable) -> list[Address[Any]]:
+    return names.members(cell.system, group)
+
+
+def send_traced(cell: Cell, route: Route, msg: object) -> None:
+    if isinstance(tracer := cell.worker.tracer, Recorder):
+        tracer.send(cell, route, msg)
+    else:  # The trace ended during this turn.
+        route.deliver(msg)

@@ -4,36 +4,37 @@ The callback forms here never wait. Callbacks run on any thread, and must neithe
 """
 
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from types import FunctionType
-from typing import Any
+from typing import Any, Literal
 
-from ._address import Address, Cancel, Reply, ReplyRoute, Route, nothing, reply_route_of, route_of
+from . import _policies
+from ._address import Address, Cancel, Reply, ReplyRoute, Route, route_of
+from ._capability import Capability
 from ._checks import check_count, check_plain, check_seconds
 from ._context import Ctx, Handle
-from ._engine import Capability, Clock, Deposit, Done, Engine, Job, Worker
+from ._engine import Clock, Deposit, Done, Engine, Job, Worker
 from ._envelope import Envelope
 from ._events import DeadLetterReason
-from ._lifecycle import drain, end
+from ._fields import replies_in
+from ._lifecycle import drain, failure, restart
 from ._lifecycle.shutdown import Gate, Shutdown
 from ._lifecycle.start import check_factory
-from ._lifecycle.steps import UrgentStep
-from ._policies import Delegate
+from ._lifecycle.supervision import RestartBudget
+from ._observe.recorder import Recorder
 from ._runtime import Runtime
-from ._services import asks, tasks, watches
-from ._services.cell import Cell
+from ._services import asks, deliver, hooks, tasks
+from ._services.cell import Cell, local
 from ._services.gather import Gather, Outcomes
-from ._services.handles import Owned
-from ._services.reports import replies_in
-from ._services.supervision import RestartBudget
-from ._services.system import closed_error
-from ._services.watches import Ending
+from ._services.hooks import Ending
+from ._services.work import Work
+from ._system import closed_error
 from ._timer_heap import TimerHeap
-from ._wiring import WiredCell, local
-from ._worker.intake import Intake
-from ._worker.worker import CoreWorker, invoke
+from ._worker.inbox import Inbox
+from ._worker.mailbox import Signal
+from ._worker.worker import CALL_USER_CODE, Runnable
 
 __all__ = [
-    "SHIELDED",
     "Ask",
     "Cancel",
     "Capability",
@@ -52,7 +53,6 @@ __all__ = [
     "Worker",
     "abort",
     "after_mail",
-    "ask",
     "ask_all",
     "check_count",
     "check_factory",
@@ -61,82 +61,93 @@ __all__ = [
     "check_seconds",
     "dead_letter",
     "drain_again",
-    "expose_user_code",
     "failure_of",
     "forward",
     "gate_shutdown",
-    "new_ask",
     "refuse",
     "replies_in",
-    "reply_route_of",
-    "revive",
     "route_of",
-    "suspend",
-    "when_closed",
+    "shield",
     "when_ending",
-    "when_failed",
     "when_idle",
     "when_room_for",
-    "when_shutdown",
+    "when_runtime",
 ]
 
 
 class Ask(asks.Ask):
-    """A pending ask that no actor owns. Wrap it in `Reply(ask)` exactly once.
+    """A pending ask that no actor owns. It counts against idleness until it has ended.
 
-    `done(value, error)` runs once, unless `cancel()` returns `True` first.
+    Make its one `Reply` with `prepare`, or as `Reply(ask)`. `done(value, error)` runs once, unless
+    `abandon()` returns `True` first. With no `done`, that pair becomes its `outcome`.
     """
 
-    __slots__ = ()
+    def __init__(self, runtime: Runtime, done: asks.Answered | None = None) -> None:
+        asks.Ask.__init__(self, runtime._system, None, done)
 
-    def __init__(self, runtime: Runtime, done: asks.Answered) -> None:
-        self.open(runtime._system, None, asks.Calling(done), nothing, None)
-        self.enlist()
+    def run_now(self, to: Address[Any], msg: object) -> None:
+        """Like `send`, but give the target its turn here if it and its worker are idle.
 
-    @property
-    def detached(self) -> bool:
-        """Never, since `done` may pass the answer on."""
-        return False
+        Only for the thread that drives all of the runtime's workers, between their ticks.
+        """
+        if type(to) is Address and type(cell := to._route) is Cell and cell.system is self.system:
+            self.message, self.target = msg, cell
+            if cell.worker.run_now(cell, self):
+                return
+        self.send(to, msg)
+
+    def notify(self, done: asks.Answered) -> bool:
+        """Give it a `done` after all. Return `False` if it has ended already.
+
+        Then `outcome` is set, or about to be, unless it was abandoned.
+        """
+        try:
+            self.waiting[0] = done
+        except IndexError:
+            return False
+        return True
 
 
-def new_ask(runtime: Runtime, make: Callable[..., Any], args: tuple[Any, ...]) -> asks.Ask:
-    """Prepare an ask for its `send` or `run_now`.
+@dataclass(frozen=True, slots=True)
+class Delegate(_policies.Delegate):
+    """A policy that leaves restarts to the parent, which is told on its own turn.
 
-    Its `outcome` is `None`, then `(value, error)`, unless `notify(done)` names a callback in time.
+    `up(ctx, child)` runs when an incarnation's `on_start` has returned. `down(ctx, child, error)`
+    runs when one has ended, by a failure or by `suspend`. The child then keeps its mail until
+    the parent calls `revive` or stops it.
     """
-    pending = asks.Ask()
-    pending.outcome = None
-    return pending.open(runtime._system, None, None, make, args)
+
+    @staticmethod
+    def suspend(child: Address[Any]) -> None:
+        """End the running incarnation of a child under this policy, as a failure would."""
+        cell = _delegated(child)
+        cell.worker.call(restart.suspend, cell)
+
+    @staticmethod
+    def revive(child: Address[Any]) -> None:
+        """Start the next incarnation of a child under this policy, if it is down."""
+        restart.revive_soon(_delegated(child))
 
 
-def ask(
-    runtime: Runtime,
-    to: Address[Any],
-    make: Callable[..., Any],
-    args: tuple[Any, ...],
-    done: asks.Answered,
-) -> Callable[[], bool]:
-    """Send `make(*args, reply)`, and call `done(value, error)` once.
-
-    The returned function gives up, and says whether it was in time to keep `done` from running.
-    """
-    pending = asks.Ask().open(runtime._system, None, asks.Calling(done), make, args)
-    pending.send(to)
-    return pending.cancel
+def _delegated(child: Address[Any]) -> Cell:
+    cell = local(child)
+    if not (cell.recipe and isinstance(cell.recipe.policy, Delegate)):
+        raise ValueError(f"{child!r} was not spawned with supervise=Delegate(...)")
+    return cell
 
 
 def ask_all(
     runtime: Runtime,
     targets: Iterable[Address[Any]],
-    make: Callable[..., Any],
-    args: tuple[Any, ...],
+    make: Callable[..., object],
+    args: tuple[object, ...],
     timeout: float | None,
     done: Callable[[Outcomes], object],
 ) -> Cancel:
     """Ask each target, and call `done` with all the outcomes."""
     check_open(runtime)
-    gather = Gather(runtime._system, None, targets, done)
-    gather.send(make, args, timeout)
+    gather = Gather(targets, done)
+    gather.send(runtime._system, None, make, args, timeout)
     return gather.cancel
 
 
@@ -167,6 +178,17 @@ def when_idle(
     return runtime._idleness.wait(callback, despite_asks=despite_asks)
 
 
+def when_runtime(
+    runtime: Runtime, state: Literal["ending", "failed", "closed"], callback: Callable[[], object]
+) -> None:
+    """Call back once, when or if the runtime has reached a state.
+
+    It is `"ending"` once it has begun to end for whatever reason, `"failed"` once an error is
+    ending it (see `failure_of`), and `"closed"` once every actor and worker has finished.
+    """
+    runtime._shutdown.milestones[state].add(callback)
+
+
 def gate_shutdown(runtime: Runtime, gate: Gate) -> None:
     """Call `gate(retry)` before each step of a graceful shutdown, when idle despite asks.
 
@@ -174,31 +196,14 @@ def gate_shutdown(runtime: Runtime, gate: Gate) -> None:
     if every gate returns `True`. A gate that returns `False` calls `retry()` later, from any
     thread, and is consulted again at the next idle instant. `abort` passes every gate.
     """
-    runtime._shutdown.gates.append(gate)
+    runtime._shutdown.add_gate(gate)
 
 
 def drain_again(actor: Address[Any]) -> bool:
     """During shutdown, queue one more `on_drain` for an actor. Return `False` if it has none."""
-    cell = local(actor)
-    if not cell.has("on_drain"):
-        return False
-    cell.worker.call(drain.drain_again, cell)
-    return True
-
-
-def when_shutdown(runtime: Runtime, callback: Callable[[], object]) -> None:
-    """Call back when the runtime begins to end, for whatever reason."""
-    runtime._shutdown.begun.add(callback)
-
-
-def when_failed(runtime: Runtime, callback: Callable[[], object]) -> None:
-    """Call back when an error begins to end the runtime. See `failure_of`."""
-    runtime._shutdown.failed.add(callback)
-
-
-def when_closed(runtime: Runtime, callback: Callable[[], object]) -> None:
-    """Call back when every actor has ended and every worker has finished."""
-    runtime._shutdown.closed.add(callback)
+    if has_hook := (cell := local(actor)).has_drain_hook():
+        cell.worker.call(drain.drain_again, cell)
+    return has_hook
 
 
 def failure_of(runtime: Runtime) -> BaseException | None:
@@ -215,12 +220,12 @@ def when_ending(
     ctx: Ctx[Any], moment: Ending, then: Callable[[Ctx[Any], Ending], object]
 ) -> Handle:
     """Run `then` once, on this actor's turn, when or if its graceful end has reached `moment`."""
-    return watches.when_ending(local(ctx.self_addr), moment, then)
+    return hooks.when_ending(local(ctx.self_addr), moment, then)
 
 
 def after_mail(ctx: Ctx[Any], then: Callable[[Ctx[Any], None], object]) -> Handle:
     """Run `then` on this actor's turn, behind the messages now queued, even if they are held."""
-    return watches.after_mail(local(ctx.self_addr), then)
+    return hooks.after_mail(local(ctx.self_addr), then)
 
 
 def when_room_for(task: Handle, callback: Callable[[], object]) -> Cancel:
@@ -242,53 +247,25 @@ def refuse(ctx: Ctx[Any], msg: object, error: Exception) -> None:
     local(ctx.self_addr).system.reports.refusal(ctx.self_addr, msg, error)
 
 
-def suspend(child: Address[Any]) -> None:
-    """End the running incarnation of a child under `Delegate`, as a failure would."""
-    cell = _delegated(child)
-    cell.worker.call(end.suspend, cell)
+def shield(
+    protect: Callable[[Callable[..., Any]], object], expose: Callable[[Callable[..., Any]], object]
+) -> None:
+    """For a host that can put Ctrl-C off, function by function.
 
-
-def revive(child: Address[Any]) -> None:
-    """Start the next incarnation of a child under `Delegate`, if it is down."""
-    cell = _delegated(child)
-    cell.worker.call(cell.signal, UrgentStep(end.revive))
-
-
-def _delegated(child: Address[Any]) -> Cell:
-    cell = local(child)
-    # In this order, since its worker may be burying it, which clears the address first.
-    if not isinstance(cell.life and cell.life.policy, Delegate) and cell.addr is not None:
-        raise ValueError(f"{child!r} was not spawned with supervise=Delegate(...)")
-    return cell
-
-
-def expose_user_code(runtime: Runtime, expose: Callable[[Callable[..., Any]], object]) -> None:
-    """Call `expose` on each function through which the core enters user code, now and later.
-
-    A host that shields `SHIELDED` from Ctrl-C lifts the shield on these.
+    It calls `protect` on each way into the core's bookkeeping, and `expose` on each function from
+    which the core calls user code. A function inherits its caller's protection, so the user's own
+    functions stay as the user has marked them.
     """
-
-    def on_new_class(cls: type) -> None:
-        for method in _methods(*cls.__mro__):  # Any of them may become its `handle`.
-            expose(method)
-
-    for function in (invoke, Owned.run, Job.run_async):
-        expose(function)
-    runtime._system.on_new_class = on_new_class
-
-
-def _methods(*classes: type) -> list[Callable[..., Any]]:
-    members = (member for cls in classes for member in vars(cls).values())
-    functions = (member.fget if type(member) is property else member for member in members)
-    return [fn for fn in functions if isinstance(fn, FunctionType)]
-
-
-SHIELDED: tuple[Callable[..., Any], ...] = (
-    *_methods(Runtime, Ctx, Reply, Intake, CoreWorker, asks.Ask),
-    *(Owned.cancel, Owned.release, WiredCell.fail),
-    *(Cell.deliver, Cell.when_room, Cell.when_stopped, Cell.when_caught_up, tasks.deliver),
-    *(ask, ask_all, dead_letter, when_idle, abort, when_ending, when_room_for),
-    *(Ask.__init__, when_shutdown, when_failed, when_closed, drain_again, Shutdown._retry),
-    *(after_mail, forward, refuse, suspend, revive),
-)
-"""The ways into the core's bookkeeping. Ctrl-C must not land in these, or in what they call."""
+    classes: list[type] = [Runtime, Ctx, Reply, Cell, *Cell.__bases__, Shutdown, Recorder, Delegate]
+    families: list[type] = [Inbox, Signal, Runnable]
+    for family in families:
+        families += type.__subclasses__(family)
+    members = [member for cls in (*classes, *families) for member in vars(cls).values()]
+    members += [globals()[name] for name in __all__]
+    members += [member for module in (deliver, drain, failure) for member in vars(module).values()]
+    for member in members:
+        fn = member.fget if type(member) is property else getattr(member, "__func__", member)
+        if type(fn) is FunctionType:
+            protect(fn)
+    for fn in (*CALL_USER_CODE, asks.Ask.run, Work.resume, Job.run_async):
+        expose(fn)

@@ -45,6 +45,8 @@ class TrioClock:
     def timer(self, delay: float, callback: Callable[[], object]) -> Cancel:
         deadline = self._now() + delay
         cancel = self._heap.add(deadline, callback)
+        if deadline >= self._alarm:
+            return cancel
         with self._lock:
             sooner = deadline < self._alarm
             if sooner:
@@ -72,6 +74,7 @@ class TrioClock:
                 callback()
             callback = None
             with self._lock:
+                self._alarm = math.inf  # So that a timer which comes just now takes the lock.
                 self._alarm = self._heap.next_deadline()
                 self._sleep = trio.CancelScope(deadline=self._alarm)
             with self._sleep:

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import trio
 
-from swactor_core.lowlevel import SHIELDED, Cancel, Capability, Deposit, Done, Job, Worker
+from swactor_core.lowlevel import Cancel, Capability, Deposit, Done, Job, Worker, shield
 
 from ._inline import InlineLoop
 from ._jobs import Jobs
@@ -13,8 +13,7 @@ from ._portal import Portal
 from ._signals import guard_polls
 from ._threaded import ThreadLoop
 
-for _function in SHIELDED:
-    trio.lowlevel.enable_ki_protection(_function)
+shield(trio.lowlevel.enable_ki_protection, trio.lowlevel.disable_ki_protection)
 
 
 @trio.lowlevel.enable_ki_protection

@@ -13,9 +13,9 @@ from swactor_core import RuntimeConfig, lowlevel
 
 from ._clock import TrioClock
 from ._engine import TrioEngine
+from ._nursery import open_lasting_nursery
 from ._portal import Portal
 from ._runtime import TrioRuntime, current
-from ._shelter import open_shelter
 
 logger = logging.getLogger("swactor")
 
@@ -64,8 +64,8 @@ class _Host:
         self._closed = trio.Event()
         self.runtime = runtime = builder.get()(nursery, config, threaded)
         portal = Portal()
-        lowlevel.when_failed(runtime, partial(portal.call, self.body.cancel))
-        lowlevel.when_closed(runtime, partial(portal.call, self._closed.set))
+        lowlevel.when_runtime(runtime, "failed", partial(portal.call, self.body.cancel))
+        lowlevel.when_runtime(runtime, "closed", partial(portal.call, self._closed.set))
         runtime.run()
 
     async def end_gracefully(self, grace: float) -> None:
@@ -102,8 +102,8 @@ async def hosted(
 ) -> AsyncIterator[_Host]:
     """What `open_runtime` does, for those who build on it."""
     lowlevel.check_seconds("grace", grace)
-    # A shelter, so that actors answer until a cancelled body has ended.
-    async with open_shelter("swactor runtime") as nursery:
+    # A lasting one, so that actors answer until a cancelled body has ended.
+    async with open_lasting_nursery("swactor runtime") as nursery:
         outer = current.set(lambda: host.runtime)
         try:
             host = _Host(nursery, config, threaded)
@@ -164,6 +164,6 @@ async def host_runtime(
     """
     async with hosted(config, threaded, grace) as host:
         ending = trio.Event()
-        lowlevel.when_shutdown(host.runtime, partial(Portal().call, ending.set))
+        lowlevel.when_runtime(host.runtime, "ending", partial(Portal().call, ending.set))
         task_status.started(host.runtime)
         await ending.wait()

@@ -38,13 +38,7 @@ Ts = TypeVarTuple("Ts")
 _SLICE = 0.001
 _FREE_PER_ASK = 10e-6
 
-_run_now: Callable[..., None] = Ask.run_now  # Binding it for each ask would allocate.
-
-
-class UnsentAsk(Protocol):
-    """What `lowlevel.new_ask` returns."""
-
-    def send(self, to: Address[M]) -> None: ...
+_run_now = Ask.run_now  # Binding it for each ask would allocate.
 
 
 class Borrower(Protocol):
@@ -86,8 +80,8 @@ class Lender:
         finally:
             self._give_turns()
 
-    def lend_to_ask(self, ask: UnsentAsk, to: Address[M]) -> None:
-        """Do what `lend(ask.send, to)` would, but sooner.
+    def lend_to_ask(self, ask: Ask, to: Address[M], msg: M) -> None:
+        """Do what `lend(ask.send, to, msg)` would, but sooner.
 
         `Ask.run_now` runs the target's handler on the spot if nothing is ahead of it, with no
         envelope and no tick, and an ask that is answered so needs no record and no wake-up. That
@@ -97,7 +91,7 @@ class Lender:
             self._lending = True
             start = perf_counter()
             try:
-                self._context.run(_run_now, ask, to)
+                self._context.run(_run_now, ask, to, msg)
             finally:
                 now = perf_counter()
                 if now - start > _FREE_PER_ASK or now > self._gil.due:
@@ -106,7 +100,7 @@ class Lender:
                     self._give_turns()
                 self._lending = False
         else:
-            ask.send(to)
+            ask.send(to, msg)
 
     def ask_queued(self) -> None:
         """Take note of an ask that was not answered at once."""

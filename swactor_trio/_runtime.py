@@ -8,11 +8,10 @@ from functools import partial
 from typing import Any, TypeVar, TypeVarTuple
 
 import outcome
-import trio
 from trio.lowlevel import cancel_shielded_checkpoint, checkpoint_if_cancelled, enable_ki_protection
 
 from swactor_core import Address, Reply, Runtime, RuntimeConfig, Stopped, lowlevel
-from swactor_core.lowlevel import Clock, new_ask, route_of
+from swactor_core.lowlevel import Ask, Clock, route_of
 
 from ._channel import ChannelRoute, Receiver
 from ._engine import TrioEngine
@@ -48,8 +47,7 @@ class TrioRuntime(Runtime):
         self._channel_serials = itertools.count(1)
         self._channels: weakref.WeakValueDictionary[int, ChannelRoute]
         self._channels = weakref.WeakValueDictionary()
-        lowlevel.expose_user_code(self, trio.lowlevel.disable_ki_protection)
-        lowlevel.when_closed(self, partial(self._portal.call, self._end_channels))
+        lowlevel.when_runtime(self, "closed", partial(self._portal.call, self._end_channels))
 
     @enable_ki_protection
     async def ask(self, to: Address[M], make: Callable[[*Ts, Reply[T]], M], *args: *Ts) -> T:
@@ -59,8 +57,8 @@ class TrioRuntime(Runtime):
         come. Cancelling does not take the message back, but makes its reply `abandoned`.
         """
         await checkpoint_if_cancelled()
-        ask = new_ask(self, make, args)
-        self._lender.lend_to_ask(ask, to)
+        ask = Ask(self)
+        self._lender.lend_to_ask(ask, to, ask.prepare(make, args))
         if (ending := ask.outcome) is not None:
             del ask  # Freed while it is still in the cache.
             await cancel_shielded_checkpoint()
@@ -68,7 +66,7 @@ class TrioRuntime(Runtime):
             waiter: Waiter[T, Exception | None] = Waiter(self._portal)
             if ask.notify(waiter.wake):
                 self._lender.ask_queued()
-                ending = await waiter.wait(ask.cancel)
+                ending = await waiter.wait(ask.abandon)
         while ending is None:  # Another thread is ending it just now.
             await cancel_shielded_checkpoint()
             ending = ask.outcome

@@ -125,6 +125,7 @@ class Room(Actor[RoomMessage]):
     def __init__(self) -> None:
         self.members: set[Address[Frame]] = set()
         self.lines: list[Say] = []
+        self.timer: Handle | None = None
 
     def handle(self, ctx: Ctx[RoomMessage], msg: RoomMessage) -> None:
         match msg:
@@ -145,10 +146,13 @@ class Room(Actor[RoomMessage]):
 
     def say(self, ctx: Ctx[RoomMessage], line: Say) -> None:
         if not self.lines:
-            ctx.send_after(max(SHORTEST_WAIT, len(self.members) / FRAMES_PER_SECOND), Timeout())
+            wait = max(SHORTEST_WAIT, len(self.members) / FRAMES_PER_SECOND)
+            self.timer = ctx.send_after(wait, Timeout())
         self.lines.append(line)
 
     def flush(self, ctx: Ctx[RoomMessage]) -> None:
+        if self.timer:
+            self.timer.cancel()
         if self.lines:
             frame, self.lines = frame_of(self.lines), []
             for member in self.members:
@@ -203,6 +207,10 @@ class Connection(Actor[ConnectionMessage]):
                     ctx.kill(ctx.self_addr)
             case Timeout():
                 self.dismiss(ctx, "you were idle for too long")
+
+    def on_stop(self, ctx: Ctx[ConnectionMessage], error: Exception | None) -> None:
+        if self.timer:
+            self.timer.cancel()
 
     def restart_timer(self, ctx: Ctx[ConnectionMessage]) -> None:
         if self.timer:

@@ -1,109 +1,114 @@
 """The graceful part of an end: the last messages, `on_drain`, and the work that it leaves."""
 
-from .._services.asks import fail_descendants
-from .._services.cell import DEAD, DOWN, DRAINING, ENDING, RUNNING, Cell
-from .._services.stash import report_stash
-from .._services.system import ASK
-from .._services.timers import Timer, stop_timers
-from .._services.watches import Ending, announce
-from .end import advance, bury, discard_mail, kill
-from .steps import Step, UrgentStep
+from .._services.cell import Cell
+from .._stages import CHILDREN, DOWN, DRAIN, DRAINING, LAST, NEW, RUNNING, STOP, STOPPING, Place
+from .._worker.inbox import EXHAUSTED
+from .end import advance, discard_mail, end_for_good, kill, run_on_stop
+from .state import MAIL_HANDLED, TOLD_TO_STOP, WORK_DONE, Step, StepAfterMail, move
+from .supervision import History
 
 
 def stop(cell: Cell) -> None:
     """Take no new messages, and end after those that are queued."""
-    life = cell.enliven()
-    hooks = cell.has("on_drain") or cell.has("on_stop")
-    quiet = cell._idle is not None and cell.ctx._turn is False
-    if quiet and not (hooks or life.handles or life.children or life.taken or life.pin):
-        bury(cell, life)  # The steps below would have nothing to do.
-    elif life.stage == DOWN:
-        kill(cell)
-    elif life.stage != DEAD and not life.stopping:
-        life.stopping = True
-        cell.close()
-        if life.handles:
-            stop_timers(life)
-            announce(life, Ending.STOP)
-        cell.signal(Step(_drain_for_stop))
+    if cell.closed:
+        return
+    if not move(cell, TOLD_TO_STOP):
+        if cell.stage is NEW:
+            cell.worker.post(stop, cell)
+            return
+        if cell.stage is DOWN:
+            kill(cell)
+            return
+    cell.close(_DRAIN_FOR_STOP)
+    if cell.records:
+        cell.announce(STOP)
 
 
 def quit(cell: Cell) -> None:
-    """Stop, and make dead letters of what is queued."""
-    stop(cell)
-    for handle in list(cell.enliven().handles):
-        if isinstance(handle, Timer):
-            handle.withdraw()
-    discard_mail(cell)
+    """Stop, on the actor's own turn, and make dead letters of what is queued."""
+    try:
+        stop(cell)
+        if cell.has_messages():
+            discard_mail(cell)
+    except EXHAUSTED as error:
+        cell.system.after_tick.append((cell.system.abort, error))
+        raise
 
 
 def drain_for_shutdown(cell: Cell) -> None:
-    """Stop an actor's timers, and queue its `on_drain`. Its mailbox stays open."""
-    life = cell.life
-    if life is not None and life.cancel_sleep is not None:
+    """Queue an actor's `on_drain`. Its mailbox stays open."""
+    if cell.stage is DOWN and (history := cell.find(History)) and history.delay:
         kill(cell)
-    elif cell.has("on_drain") or (life is not None and life.handles):
-        life = cell.enliven()
-        if life.stage != DEAD:
-            stop_timers(life)
-            cell.signal(Step(_drain_and_go_on))
+    elif cell.has_drain_hook() or (cell.records and (cell.held or cell.depth())):
+        cell.signal(_DRAIN_ONCE)
+    elif cell.records:
+        cell.announce(DRAIN)
 
 
 def drain_again(cell: Cell) -> None:
-    """Queue one more `on_drain` for an actor that is running."""
-    if cell.enliven().stage == RUNNING:
-        cell.signal(Step(_drain_if_running))
+    """Queue one more `on_drain`."""
+    cell.signal(StepAfterMail(_drain_if_running))
 
 
 def progress(cell: Cell) -> None:
-    """Go on with an end, if nothing is left that it waits for."""
-    life = cell.enliven()
-    if life.stage == DRAINING and not life.awaited and not life.finishing:
-        life.finishing = True
-        cell.signal(Step(_finish))
-    elif life.stage == ENDING and not life.handles:
-        cell.signal(UrgentStep(advance))
+    """Go on with an end, since one of the actor's records is no longer busy."""
+    if cell.stage is DRAINING:
+        cell.signal(_FINISH)
+    else:
+        cell.worker.schedule(Step(cell, advance))
 
 
 def _drain(cell: Cell) -> None:
-    cell.attempt("on_drain", cell.actor.on_drain)
-    announce(cell.enliven(), Ending.DRAIN)
-
-
-def _drain_and_go_on(cell: Cell) -> None:
-    life = cell.enliven()
-    if life.stage == RUNNING and not life.drained:
-        life.drained = True
-        _drain(cell)
+    cell.attempt(Place.ON_DRAIN, cell.actor.on_drain, (cell.ctx,))
+    if cell.records:
+        cell.announce(DRAIN)
 
 
 def _drain_if_running(cell: Cell) -> None:
-    if cell.enliven().stage == RUNNING:
+    if cell.stage is RUNNING:
         _drain(cell)
+
+
+def _drain_once(cell: Cell) -> None:
+    """Once for each incarnation, but a failing `on_drain` is not to use up the restarts."""
+    history = cell.find(History)
+    incarnation = history.restarts if history else 0
+    failed_here = history is not None and history.place is Place.ON_DRAIN
+    if cell.system.drained.get(cell) != incarnation and not failed_here:
+        cell.system.drained[cell] = incarnation
+        _drain_if_running(cell)
 
 
 def _drain_for_stop(cell: Cell) -> None:
-    life = cell.enliven()
-    if life.stage == RUNNING:
-        life.stage = DRAINING
-        life.awaited = sum(handle.kind >= ASK for handle in life.handles)
+    if cell.stage is not STOPPING:
+        return
+    if not (cell.records or cell.children or cell.has_end_hooks()):
+        end_for_good(cell)
+    elif not (cell.children or cell.busy() or cell.has_drain_hook()):
+        run_on_stop(cell)
+    else:
+        move(cell, MAIL_HANDLED)
         _drain(cell)
-        if not life.finishing:
-            _finish(cell)
+        _finish(cell)
 
 
 def _finish(cell: Cell) -> None:
-    life = cell.enliven()
-    life.finishing = False
-    if life.stage != DRAINING or life.awaited:
+    if cell.stage is not DRAINING:
         return
-    lane = cell.detour()
-    if cell.queue or lane.urgent or announce(life, Ending.LAST):
-        progress(cell)
-    else:
-        life.stage = ENDING
-        cell.hold(True)
-        if life.children:  # They finish their asks, and this actor will handle nothing more.
-            report_stash(cell, life)
-            fail_descendants(cell, life)
-        advance(cell)
+    if cell.records:
+        if cell.busy():
+            return
+        if cell.has_messages():  # It has unstashed them.
+            progress(cell)
+            return
+        cell.announce(LAST)
+        if cell.busy():
+            return
+    move(cell, WORK_DONE)
+    cell.hold()
+    if cell.children:
+        cell.announce(CHILDREN)
+    advance(cell)
+
+
+_DRAIN_FOR_STOP, _DRAIN_ONCE, _FINISH = map(StepAfterMail, (_drain_for_stop, _drain_once, _finish))

@@ -1,248 +1,194 @@
-"""The end of an incarnation, and what follows: a restart, or the end of the actor.
+"""The end of an incarnation, and of the actor if no restart follows.
 
 However it came about, the order is: children, newest first; daemons; the last tasks and threads;
-`on_stop`. All of this runs on the actor's worker. `advance` may run any number of times, and
-does whatever has become possible.
+`on_stop`; its pinned calls. All of this runs on the actor's worker. `advance` may run any number of
+times, and does whatever has become possible, so a step that is lost to Ctrl-C can be made up for.
 """
 
-from functools import partial
 from typing import Any
 
 from .._actor import Actor
-from .._errors import ActorFailedError
-from .._events import ActorRestarted, ActorStopped
-from .._policies import Delegate
-from .._services import names
-from .._services.asks import fail_taken
-from .._services.cell import (
-    DEAD,
+from .._address import Address, nothing
+from .._errors import ActorFailedError, summary_of
+from .._events import ActorStopped
+from .._services.cell import Cell
+from .._stages import (
+    ABORTING,
+    CANCEL,
+    CLOSING,
+    CUT,
     DOWN,
+    ENDED,
     ENDING,
-    ESCALATE,
-    LAST_WORDS,
-    RESTART,
-    RUNNING,
-    STOP,
-    Cell,
-    Life,
+    FROZEN,
+    GONE,
+    IN_ON_STOP,
+    NEW,
+    STOPPED,
+    TELL,
+    Place,
 )
-from .._services.reports import summary_of
-from .._services.stash import report_stash, unstash
-from .._services.system import DAEMON
-from .._services.tasks import release_thread
-from .._worker.worker import invoke
-from .start import begin, kind_of, notify_parent
-from .steps import UrgentStep
+from .state import (
+    CUT_SHORT,
+    FOR_GOOD,
+    HOOK_RETURNED,
+    NOTHING_LEFT,
+    PARENT_CUT_SHORT,
+    Cause,
+    Step,
+    move,
+)
+from .supervision import Fate, History
 
 _NOBODY: Actor[Any] = Actor()
+"""Takes the place of an incarnation that has ended, so that its state can be freed."""
+
+_ON_STOP = Place.ON_STOP
 
 
-def cut_short(cell: Cell, fate: int) -> None:
+def cut_short(cell: Cell, cause: Cause = CUT_SHORT) -> None:
     """Begin an abrupt end: from now on this incarnation runs no handler or continuation."""
-    life = cell.enliven()
-    if life.stage == DEAD:
-        return
-    if life.stage == ENDING and life.abrupt and life.fate != RESTART:  # Nothing is left to cut.
-        cell.signal(UrgentStep(advance))
-        return
-    if life.stage == DOWN:
-        _wake(cell, life)
-    if life.stage != LAST_WORDS:
-        life.stage = ENDING
-    if life.fate != ESCALATE:
-        life.fate = fate
-    life.abrupt = True
-    _revoke(life)
-    cell.hold(True)
-    if fate != RESTART:
-        cell.close()
-    cell.signal(UrgentStep(_cancel_work))
+    cell.hold()
+    if move(cell, cause):
+        cell.worker.schedule(Step(cell, _cancel_work))
 
 
-def kill(cell: Cell) -> None:
+def kill(cell: Cell, cause: Cause = CUT_SHORT) -> None:
     """End an actor now, for good."""
-    cell.enliven().frozen = False
-    cut_short(cell, STOP)
-
-
-def suspend(cell: Cell) -> None:
-    """End a delegated actor's incarnation, if it is running."""
-    life = cell.enliven()
-    if life.stage == RUNNING and not life.stopping:
-        cut_short(cell, RESTART)
+    if cell.stage is NEW:  # Behind its start, so that `on_stop` never runs without `on_start`.
+        cell.worker.post(kill, cell)
+    elif cell.stage is not ENDED:
+        if history := cell.find(History):
+            history.decide(Fate.STOP)
+            if cell.stage is DOWN:
+                history.wake(cell, restarted=False)
+        if cell.stage is ABORTING and not cell.closed:  # It was keeping its mail for a restart.
+            cell.worker.schedule(Step(cell, _cancel_work))
+        cut_short(cell, cause)
+        cell.close()
 
 
 def advance(cell: Cell) -> None:
     """Take an ending incarnation as far as it can go."""
-    life = cell.enliven()
-    if life.stage != ENDING or life.frozen or life.ending_child is not None:
-        return
-    if life.children:
-        life.ending_child = child = life.children.popitem()[0]
-        child.worker.call(kill if life.abrupt else type(child).halt, child)
-        return
-    _revoke(life)
-    for handle in list(life.handles):
-        if not handle.cancelled:
-            handle.withdraw()
-    if not life.handles and life.pin is not None:
-        release_thread(cell, life)
-    if life.handles or life.stage != ENDING:
-        return
-    life.stage = LAST_WORDS
-    cell.attempt("on_stop", cell.actor.on_stop, life.error)
-    cell.actor = _NOBODY
-    fail_taken(cell, life)
-    if life.fate == RESTART and _worth_restarting(cell, life):
-        _go_down(cell, life)
-    else:
-        bury(cell, life)
+    if cell.stage is ENDING or cell.stage is ABORTING:
+        if cell.children:
+            _end_newest_child(cell)
+            return
+        cell.announce(CANCEL)
+        if not cell.busy():
+            run_on_stop(cell)
+    elif cell.stage is IN_ON_STOP or cell.stage is CLOSING:
+        _after_on_stop(cell)
 
 
-def revive(cell: Cell) -> None:
-    """Start the next incarnation of an actor that is down."""
-    life = cell.enliven()
-    if life.stage != DOWN:
-        return
-    assert life.recipe is not None
-    system, error = cell.system, life.error
-    _wake(cell, life)
-    life.stage, life.fate, life.abrupt = RUNNING, STOP, False
-    life.error = life.lease = None
-    life.restarts += 1
-    system.reports.count("restarts")
-    cell.hold(False)
+def run_on_stop(cell: Cell) -> None:
+    """Go on with an incarnation that has no children or work left."""
+    move(cell, NOTHING_LEFT)
+    cell.attempt(_ON_STOP, cell.actor.on_stop, (cell.ctx, cell.error))
+    _after_on_stop(cell)
+
+
+def _after_on_stop(cell: Cell) -> None:
+    if move(cell, HOOK_RETURNED):
+        cell.announce(STOPPED)
+        cell.actor = _NOBODY
+    if not (cell.busy() or cell.system.lifecycle.restart(cell)):
+        end_for_good(cell)
+
+
+def _end_newest_child(cell: Cell) -> None:
+    assert cell.children is not None
+    # `reversed` would first pass over every child that has ended, which this removes.
+    child = cell.children.popitem()[0]
+    cell.children[child] = None
+    child.stop() if cell.stage is ENDING else child.kill()
+
+
+def ending_child(cell: Cell) -> Cell | None:
+    """The child whose end this actor's end is waiting for."""
+    children = cell.children if cell.stage is ENDING or cell.stage is ABORTING else None
     try:
-        actor = invoke(life.recipe[0], *life.recipe[1])
-        cell.kind = kind_of(system, actor)
-    except Exception as failure:
-        cell.fail(failure, "its factory")
-        return
-    except BaseException:
-        kill(cell)
-        raise
-    cell.actor = actor
-    system.reports.emit(ActorRestarted(cell.address(), error))
-    begin(cell)
-    if system.draining:
-        cell.wind_down()
+        return next(reversed(children or {}), None)
+    except RuntimeError:  # Its own thread has just changed them.
+        return None
 
 
 def discard_mail(cell: Cell) -> None:
-    """Make dead letters of the queued messages, and keep what else is queued."""
+    """Make dead letters of the messages in a closed mailbox, and keep what else is queued."""
     entries = cell.take_all()
-    kept = [(True, item) for is_signal, item in entries if is_signal and not item.is_mail]
-    if kept:
+    if kept := [entry for entry in entries if entry[0] and not entry[1].is_message]:
         cell.put_back(kept)
     for is_signal, item in entries:
         if is_signal:
             item.discard(cell)
         else:
-            cell.refuse(item)
-
-
-def has_mail(cell: Cell) -> bool:
-    """Whether any message is queued."""
-    return any(not is_signal or item.is_mail for is_signal, item in cell.entries())
-
-
-def _revoke(life: Life) -> None:
-    if life.lease:
-        life.lease.clear()
+            cell.worker.owner.refuse(cell, item)
 
 
 def _cancel_work(cell: Cell) -> None:
-    life = cell.enliven()
-    if life.stage != ENDING:
+    if cell.stage is not ABORTING and cell.stage is not FROZEN:
         return
-    for handle in list(life.handles):
-        if handle.kind != DAEMON:
-            handle.withdraw()
-    if life.fate != RESTART:
+    cell.announce(CUT)
+    history = cell.find(History)
+    if not (history and history.fate is Fate.RESTART):
         discard_mail(cell)
-    # All children stop working now, though they end one by one.
-    for child in life.children or ():
+    for child in list(cell.children or ()):  # All stop working now, though they end one by one.
         child.worker.call(_freeze, child)
-    if life.ending_child is not None:
-        life.ending_child.worker.call(kill, life.ending_child)
     advance(cell)
 
 
 def _freeze(cell: Cell) -> None:
-    life = cell.enliven()
-    if life.stage < ENDING or life.stage == DOWN:
-        life.frozen = True
-    cut_short(cell, STOP)
-
-
-def _worth_restarting(cell: Cell, life: Life) -> bool:
-    if life.stopping:  # Only to handle what it had accepted, and only at once.
-        waiting = has_mail(cell) or bool(life.stash)
-        return waiting and not life.delay and not isinstance(life.policy, Delegate)
-    return not (life.delay and cell.system.draining)
-
-
-def _go_down(cell: Cell, life: Life) -> None:
-    life.stage = DOWN
-    unstash(cell)
-    cell.system.sleepers[cell] = None
-    if isinstance(life.policy, Delegate):
-        notify_parent(cell, life.policy.down, life.error)
-    elif life.delay:
-        wake = partial(cell.worker.call, cell.signal, UrgentStep(revive))
-        life.cancel_sleep = cell.system.clock.timer(life.delay, wake)
+    if cell.stage is NEW:
+        cell.worker.post(_freeze, cell)
     else:
-        revive(cell)
+        kill(cell, PARENT_CUT_SHORT)
 
 
-def _wake(cell: Cell, life: Life) -> None:
-    if life.cancel_sleep is not None:
-        life.cancel_sleep()
-        life.cancel_sleep = None
-    del cell.system.sleepers[cell]
-
-
-def bury(cell: Cell, life: Life) -> None:
-    """End an actor for good, once nothing of it is left to run."""
-    life.stage = DEAD
+def end_for_good(cell: Cell) -> None:
+    """End an actor whose mailbox is closed, once nothing of it is left to run."""
+    move(cell, FOR_GOOD)
+    system, parent, escalated = cell.system, cell.parent, None
     cell.actor = _NOBODY
-    _revoke(life)
-    cell.close()
-    report_stash(cell, life)
-    if cell.queue:
+    cell.parent = cell.ctx._cell = None  # This leaves no reference cycle for the collector.
+    if cell.recipe is not None:  # An address must not keep an ended actor's arguments alive.
+        cell.recipe.factory, cell.recipe.args = nothing, ()
+    if cell.records:
+        cell.announce(GONE)
+    if cell.held:  # Only then can it have mail left, or have failed.
+        cell.close()
         discard_mail(cell)
         cell.take_all()
-    names.forget(cell, life)
-    address, error, parent = cell.address(), life.error, cell.parent
-    watchers, life.watchers = life.watchers, None
-    cell.addr = cell.parent = life.recipe = life.policy = None
-    del cell.ctx._inner
-    if cell.system.reports.observers:
-        cell.system.reports.emit(ActorStopped(address, error))
-    escalated = _escalation(cell, error) if life.fate == ESCALATE else None
-    if parent is not None:
-        parent.worker.call(_child_ended, (parent, cell, escalated))
-    elif escalated is not None:
-        cell.worker.on_fatal(escalated)
-    for watcher in list(watchers.values()) if watchers else ():
-        watcher(error)
+        if (history := cell.find(History)) and history.fate is Fate.ESCALATE:
+            escalated = _escalation(cell)
+    del system.actors.pools[cell.worker.index][cell]
+    if system.reports.observers:
+        system.reports.emit(ActorStopped(Address(cell), cell.error))
+    if parent is None:
+        if escalated is not None:
+            system.abort(escalated)
+    elif parent.worker is cell.worker:
+        _child_ended(parent, cell, escalated)
+    else:
+        parent.worker.post(lambda news: _child_ended(*news), (parent, cell, escalated))
+    if cell.records:
+        cell.announce(TELL)
 
 
-def _escalation(cell: Cell, error: Exception | None) -> ActorFailedError:
-    if isinstance(error, ActorFailedError):  # Passed on as it is, however deep the tree.
-        return error
-    escalated = ActorFailedError(f"{cell.describe()} failed: {summary_of(error)}")
-    escalated.__cause__ = error
+def _escalation(cell: Cell) -> ActorFailedError:
+    if isinstance(cell.error, ActorFailedError):  # Passed on as it is, however deep the tree.
+        return cell.error
+    escalated = ActorFailedError(f"{cell.describe()} failed: {summary_of(cell.error)}")
+    escalated.__cause__ = cell.error
     return escalated
 
 
-def _child_ended(news: tuple[Cell, Cell, Exception | None]) -> None:
-    cell, child, escalated = news
-    life = cell.enliven()
+def _child_ended(cell: Cell, child: Cell, escalated: Exception | None) -> None:
+    assert cell.children is not None
+    del cell.children[child]
     if escalated is not None:
-        cell.fail(escalated, "a child")
-    if life.ending_child is child:
-        life.ending_child = None
-        cell.signal(UrgentStep(advance))
-    elif life.children:
-        life.children.pop(child, None)
+        cell.system.lifecycle.fail(cell, escalated, Place.CHILD, [])
+    if cell.stage is ENDING or cell.stage is ABORTING:
+        if cell.children:
+            _end_newest_child(cell)
+        else:
+            cell.worker.schedule(Step(cell, advance))

@@ -1,46 +1,49 @@
 """Where every error from an actor's code meets its policy."""
 
-from typing import Any
-
+from .._address import Address
+from .._errors import ends_the_program
 from .._events import ActorFailed
-from .._policies import Delegate, Escalate, Restart, Resume, Stop
-from .._services.cell import ENDING, ESCALATE, RESTART, RUNNING, STOP, Cell, Life
-from .._services.supervision import RestartBudget
+from .._policies import Delegate, Escalate, Policy, Restart, Resume, Stop
+from .._services.cell import Cell
+from .._stages import ENDING, IN_ON_STOP, STOPPING, Place
 from .end import cut_short
+from .supervision import Fate, history_of
 
 
-def fail(cell: Cell, error: Exception, where: str, msg: Any = None) -> None:
-    """Report `error`, and end or restart the actor as its policy says."""
-    life = cell.enliven()
-    policy = None if life.stage > ENDING else life.policy or Stop()
-    cell.system.reports.failure(ActorFailed(cell.address(), error, msg, policy), where)
-    if policy is None:
+def handler_failed(cell: Cell, error: Exception, msg: object) -> None:
+    fail(cell, error, Place.HANDLE, [msg])
+
+
+def fail(cell: Cell, error: Exception, place: Place, held: list[object], detail: str = "") -> None:
+    """Report `error`, and end or restart the actor as its policy says.
+
+    `held` is what the code that raised was working with: the message, or a continuation and its
+    result. The asks in there fail with it. The list is emptied, so keep no other reference.
+    """
+    if ends_the_program(error):
+        cell.hold()
+        cell.system.abort(error)
         return
-    if isinstance(life.policy, Resume) and where != "on_start":
+    policy = None if cell.stage >= IN_ON_STOP else cell.recipe.policy if cell.recipe else Stop()
+    event = ActorFailed(Address(cell), error, held[0] if place is Place.HANDLE else None, policy)
+    cell.system.reports.failure(event, cell.kind.name, place, detail, held)
+    if policy is None or (isinstance(policy, Resume) and place is not Place.ON_START):
         return
-    if life.error is None:
-        life.error = error
-    if life.stage == ENDING:  # Too late to change the end, but not to pass the failure up.
-        if isinstance(life.policy, Escalate):
-            life.fate = ESCALATE
-        return
-    if where != "on_drain":  # Or a failing on_drain would use up the restarts at shutdown.
-        life.drained = False
-    cut_short(cell, _fate(cell, life))
+    if cell.error is None:
+        cell.error = error
+    if isinstance(policy, Escalate):  # Even if it is too late to change the end.
+        history_of(cell).decide(Fate.ESCALATE)
+    if cell.stage < ENDING:
+        restarts = cell.stage <= STOPPING and _plan_restart(cell, policy, place)
+        cut_short(cell)
+        if not restarts:
+            cell.close()
 
 
-def _fate(cell: Cell, life: Life) -> int:
-    policy = life.policy
-    if isinstance(policy, Escalate):
-        return ESCALATE
-    if life.stage != RUNNING:  # It has drained, so a new incarnation would have nothing to do.
-        return STOP
-    if isinstance(policy, Restart):
-        life.budget = life.budget or RestartBudget(policy)
-        now = cell.system.now()
-        delay = life.budget.next_delay(now, lambda low, high: cell.random().uniform(low, high))
-        if delay is None:
-            return ESCALATE
-        life.delay = delay
-        return RESTART
-    return RESTART if isinstance(policy, Delegate) else STOP
+def _plan_restart(cell: Cell, policy: Policy, place: Place) -> bool:
+    if not isinstance(policy, Restart | Delegate):
+        return False
+    history = history_of(cell)
+    delay = history.next_delay(cell, policy) if isinstance(policy, Restart) else 0.0
+    history.decide(Fate.ESCALATE if delay is None else Fate.RESTART, place, delay or 0.0)
+    return delay is not None

@@ -5,7 +5,8 @@ from collections.abc import Callable
 from functools import partial
 
 from .._address import Cancel, nothing
-from .._services.system import WORK, System
+from .._services.cell import Cell
+from .._system import WORK, System
 
 
 class Idleness:
@@ -15,7 +16,7 @@ class Idleness:
     inbox or has changed an epoch. So two quiet looks between equal epochs prove an idle instant.
     """
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System[Cell]) -> None:
         self._system = system
         self._lock = threading.RLock()
         self._waiters: dict[object, tuple[bool, Callable[[], object]]] = {}

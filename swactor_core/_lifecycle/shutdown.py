@@ -8,15 +8,16 @@ of these steps off, for as long as something outside the runtime may still have 
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
-from .._address import nothing
-from .._services.askers import Asking
-from .._services.cell import DEAD, Cell, Life
-from .._services.reports import ask_failed, logger
-from .._services.system import System
+from .._errors import ask_failed, logger
+from .._services.cell import Cell
+from .._stages import ENDED, ENDING, RUNNING, STUCK
+from .._system import System
+from .._worker.inbox import EXHAUSTED
 from .._worker.worker import CoreWorker
-from .drain import drain_for_shutdown, stop
-from .end import kill
+from .drain import drain_for_shutdown, progress, stop
+from .end import ending_child, kill
 from .idle import Idleness
 
 Gate = Callable[[Callable[[], None]], bool]
@@ -46,10 +47,10 @@ class Milestone:
 class Shutdown:
     """Safe from any thread."""
 
-    def __init__(self, system: System, idleness: Idleness) -> None:
+    def __init__(self, system: System[Cell], idleness: Idleness) -> None:
         self.error: BaseException | None = None
-        self.begun, self.failed, self.closed = Milestone(), Milestone(), Milestone()
-        self.gates: list[Gate] = []
+        self.milestones = {state: Milestone() for state in ("ending", "failed", "closed")}
+        self._gates: list[Gate] = []
         self._held: list[None] = []  # Holds one item while a gate is shut. Popping it is atomic.
         self._system = system
         self._lock = system.actors.lock
@@ -59,19 +60,21 @@ class Shutdown:
         self._killing = False
         self._running = len(system.workers)
 
+    def add_gate(self, gate: Gate) -> None:
+        self._gates.append(gate)
+
     def begin(self) -> None:
         """Begin the graceful end."""
         with self._lock:
             if self._system.draining:
                 return
-            self._system.draining = self._system.special_spawns = True
-            self._system.on_late_spawn = self._late_spawn
+            self._system.draining, self._system.graceful = True, not self._killing
             self._roots = [cell for cell in self._system.actors.everyone() if cell.parent is None]
             if not self._killing:
                 for worker in self._system.workers:
                     worker.post(self._drain_all, worker)
         self._idleness.wait(self._step, despite_asks=True)
-        self.begun.reach()
+        self.milestones["ending"].reach()
 
     def abort(self, error: BaseException | None = None) -> None:
         """Kill every actor. The first `error` is kept for whoever hosts the runtime."""
@@ -81,22 +84,33 @@ class Shutdown:
                 for worker in self._system.workers:
                     worker.failure = error
             elif error is not None and not isinstance(error, KeyboardInterrupt):
-                logger.error("another error while the runtime was ending", exc_info=error)
+                with suppress(*EXHAUSTED):  # The end must go on.
+                    logger.error("another error while the runtime was ending", exc_info=error)
             if not self._killing:
                 self._killing = True
                 for cell in reversed(self._system.actors.everyone()):
                     if cell.parent is None:
                         cell.worker.call(kill, cell)
+            if error is not None:
+                for worker in self._system.workers:
+                    worker.post(self._make_up, worker)
         self.begin()
         self._retry()
         if error is not None:
-            self.failed.reach()
+            self.milestones["failed"].reach()
 
     def _drain_all(self, worker: CoreWorker) -> None:
         for cell in self._system.actors.on_worker(worker.index):
             drain_for_shutdown(cell)
 
-    def _late_spawn(self, cell: Cell) -> None:
+    def _make_up(self, worker: CoreWorker) -> None:
+        """An error may have struck in the middle of a step, so give each ending actor another."""
+        for cell in self._system.actors.on_worker(worker.index):
+            if cell.stage >= ENDING:
+                progress(cell)
+
+    def late_spawn(self, cell: Cell) -> None:
+        """Include an actor that was spawned after the shutdown began."""
         if cell.parent is None:
             self._roots.append(cell)
         # Posted, so that it comes behind what the spawner is about to send.
@@ -116,12 +130,12 @@ class Shutdown:
     def _step(self) -> None:
         system = self._system
         self._held.append(None)  # First, since a gate or an abort may retry at any moment.
-        if not (self._killing or all(gate(self._retry) for gate in self.gates)):
+        if not (self._killing or all(gate(self._retry) for gate in self._gates)):
             return
         if not self._release():
             return
         if (stuck := self._stuck()) is not None:
-            stuck.worker.post(_fail_asks, stuck)
+            stuck.worker.post(stuck.announce, STUCK)
         else:
             with self._lock:
                 system.closed = not len(system.actors)
@@ -133,14 +147,13 @@ class Shutdown:
             ask.fail(ask_failed("the runtime shut down before the answer came", None))
         for worker in system.workers:
             worker.retire(self._retired)
-            worker.post(nothing, None)
 
     def _stuck(self) -> Cell | None:
         """The actor whose end all the others wait for. The way there is kept: it may be long."""
         ending = self._ending
-        while ending and _is_dead(ending[-1]):
+        while ending and ending[-1].stage is ENDED:
             ending.pop()
-        while ending and (life := ending[-1].life) and (child := life.ending_child):
+        while ending and (child := ending_child(ending[-1])):
             ending.append(child)
         return ending[-1] if ending else None
 
@@ -148,11 +161,11 @@ class Shutdown:
         """Stop the newest actor, along with any before it whose end nobody can notice."""
         observed = self._system.reports.observers
         while self._roots:
-            if _is_dead(cell := self._roots.pop()):
+            if (cell := self._roots.pop()).stage is ENDED:
                 continue
-            self._ending = [cell]
+            self._ending, noticed = [cell], _involves_others(cell)
             cell.worker.post(stop, cell)
-            if observed or cell.has("on_drain") or cell.has("on_stop") or _is_involved(cell.life):
+            if observed or noticed:
                 return
 
     def _retired(self) -> None:
@@ -160,22 +173,11 @@ class Shutdown:
             self._running -= 1
             if self._running:
                 return
-        self.closed.reach()
+        self.milestones["closed"].reach()
 
 
-def _is_dead(cell: Cell) -> bool:
-    return cell.life is not None and cell.life.stage == DEAD
-
-
-def _is_involved(life: Life | None) -> bool:
+def _involves_others(cell: Cell) -> bool:
     """Whether an actor's end could wait for anything, or be heard of."""
-    return life is not None and any(
-        (life.stage, life.handles, life.children, life.watchers, life.taken, life.stash)
-    )
-
-
-def _fail_asks(cell: Cell) -> None:
-    for handle in list(cell.enliven().handles):
-        if isinstance(handle, Asking):
-            why = f"the runtime is shutting down, and nothing can answer the {handle.describe()}"
-            handle.pending.fail(ask_failed(why, None))
+    if cell.stage is not RUNNING or cell.children or cell.has_end_hooks():
+        return True
+    return bool(cell.records) and any(record.involves_others() for record in cell.records)

@@ -2,59 +2,121 @@
 
 import weakref
 from functools import partial
+from threading import get_ident
 from typing import Any
 
 from .._actor import Actor
-from .._address import Address, blank
+from .._address import Address, nothing
 from .._checks import check_count, check_finished, check_plain
-from .._context import Args, Ctx, Fn
+from .._context import Args, Fn
 from .._errors import ActorLimitError, NameTakenError
 from .._events import ActorStarted
 from .._policies import Delegate, Policy, Restart, Stop, check_policy
-from .._services.cell import ENDING, Cell
-from .._services.system import Kind, System, closed_error
-from .._worker.mailbox import Signal
+from .._services import names
+from .._services.cell import Cell, Recipe
+from .._stages import ENDING, NEW, RUNNING, Place
+from .._system import Kind, System, closed_error
+from .._worker.inbox import need_stack
 from .._worker.worker import invoke
+from .state import ARRIVED, Step, move
+
+_NO_START = Actor.on_start
+_ON_START = Place.ON_START
 
 
-class _Start(Signal):
-    __slots__ = ()
+def spawn(
+    parent: Cell | None,
+    factory: Fn,
+    args: Args,
+    name: str | None,
+    policy: Policy | None,
+    index: int | None,
+    system: System[Cell] | None = None,
+) -> Address[Any]:
+    """Make an actor, under a parent, or at the top of `system` and then from any thread."""
+    if parent is not None:
+        system = parent.system
+        if parent.stage is not RUNNING:
+            parent.check_may_start("a child")
+    assert system is not None
+    if type(factory) is not type and isinstance(factory, Actor):
+        check_factory("spawn", factory)
+    plain = system.plain and name is None and index is None and not system.draining
+    recipe = None
+    if policy is not None or not plain:
+        recipe = _check_options(system, parent, factory, args, name, policy, index, plain)
+    actor = invoke(factory, args)
+    kind = system.kinds.get(id(type(actor))) or kind_of(system, actor)
+    if plain:
+        cell = _add(system, parent, actor, kind, recipe, 0)
+    else:
+        with system.actors.lock:
+            _check_room(system, name)
+            cell = _add(system, parent, actor, kind, recipe, index)
+    if parent is not None:
+        if parent.children is None:
+            parent.children = {}
+        parent.children[cell] = None
+    return Address(cell)
 
-    urgent = True  # Even a kill comes second, so on_stop never runs without on_start.
 
-    def run(self, cell: Cell, /) -> None:
-        cell.system.reports.emit(ActorStarted(cell.address()))
-        begin(cell)
-
-
-class _Notice(Signal):
-    """News for a parent that restarts its children itself."""
-
-    __slots__ = ("args", "fn")
-
-    urgent = True
-
-    def __init__(self, fn: Fn, args: Args) -> None:
-        self.fn = fn
-        self.args = args
-
-    def run(self, cell: Cell, /) -> None:
-        if cell.enliven().stage < ENDING:
-            cell.attempt("a continuation", self.fn, *self.args)
-
-
-def notify_parent(cell: Cell, fn: Fn, *args: Any) -> None:
-    """Run `fn(ctx, child, *args)` on the turn of this actor's parent."""
-    assert cell.parent is not None
-    cell.parent.worker.call(cell.parent.signal, _Notice(fn, (cell.address(), *args)))
+def _add(
+    system: System[Cell],
+    parent: Cell | None,
+    actor: Actor[Any],
+    kind: Kind,
+    recipe: Recipe | None,
+    index: int | None,
+) -> Cell:
+    serial = next(system.actors.serials)
+    if index is None:
+        index = system.config.placement.place(serial - 1, system.config.num_workers)
+        _check_index(system, index)
+    worker = system.workers[index]
+    # With nobody to see it start, an actor is born idle, and its worker need not hear of it.
+    starts = (
+        getattr(actor.on_start, "__func__", None) is not _NO_START
+        or system.reports.observers
+        or (recipe is not None and isinstance(recipe.policy, Delegate))
+    )
+    afar = starts and worker.thread != get_ident()
+    if afar:
+        need_stack(12)
+    cell = Cell(system, serial, worker, parent, actor, kind, recipe, NEW if afar else RUNNING)
+    if afar:  # Its worker may learn of the address first, so it is held until it starts.
+        cell.hold()
+    system.actors.pools[index][cell] = None
+    if system.draining:  # Read last: a shutdown that begins later finds it in its pool.
+        with system.actors.lock:
+            if system.closed:
+                del system.actors.pools[index][cell]
+                raise closed_error()
+            system.on_late_spawn(cell)
+    if recipe is not None and recipe.name is not None:
+        names.register(cell, recipe.name)
+    if afar:
+        worker.post(_arrive, cell)
+    elif starts:
+        worker.schedule(Step(cell, _start))
+    return cell
 
 
 def begin(cell: Cell) -> None:
     """Run `on_start`."""
-    cell.attempt("on_start", cell.actor.on_start)
-    life = cell.life
-    if life is not None and isinstance(life.policy, Delegate) and life.stage < ENDING:
-        notify_parent(cell, life.policy.up)
+    cell.attempt(_ON_START, cell.actor.on_start, (cell.ctx,))
+    if cell.recipe and isinstance(policy := cell.recipe.policy, Delegate) and cell.stage < ENDING:
+        tell_parent(cell, policy.up)
+
+
+def tell_parent(cell: Cell, fn: Fn, *args: object) -> None:
+    """Run `fn(ctx, child, *args)` on the turn of this actor's parent, ahead of its messages."""
+
+    def tell(parent: Cell) -> None:
+        if parent.stage < ENDING:
+            parent.attempt(Place.CONTINUATION, fn, (parent.ctx, Address(cell), *args))
+
+    assert cell.parent is not None
+    cell.parent.worker.call(cell.parent.worker.schedule, Step(cell.parent, tell))
 
 
 def check_factory(call: str, factory: Any) -> None:
@@ -68,7 +130,7 @@ def check_factory(call: str, factory: Any) -> None:
     check_plain(f"the first argument of {call}", factory)
 
 
-def kind_of(system: System, actor: Any) -> Kind:
+def kind_of(system: System[Cell], actor: object) -> Kind:
     """Check what a factory returned, the first time that its class is seen."""
     cls = type(actor)
     if (kind := system.kinds.get(id(cls))) is not None:
@@ -78,107 +140,59 @@ def kind_of(system: System, actor: Any) -> Kind:
         raise TypeError(f"a factory must return an Actor, not {cls.__name__}: subclass Actor[M]")
     for method in ("handle", "on_start", "on_drain", "on_stop"):
         check_plain(f"{cls.__name__}.{method}", getattr(cls, method))
-    system.on_new_class(cls)
     forget = weakref.ref(cls, partial(system.kinds.pop, id(cls)))  # Classes can be short-lived.
     kind = system.kinds[id(cls)] = Kind(cls.__name__, forget)
     return kind
 
 
-def spawn(
-    cell: Cell,
-    system: System,
+def _arrive(cell: Cell) -> None:
+    move(cell, ARRIVED)
+    cell.worker.schedule(Step(cell, _start))
+    cell.release()
+
+
+def _start(cell: Cell) -> None:
+    if cell.system.reports.observers:
+        cell.system.reports.emit(ActorStarted(Address(cell)))
+    begin(cell)
+
+
+def _check_options(
+    system: System[Cell],
     parent: Cell | None,
     factory: Fn,
     args: Args,
     name: str | None,
     policy: Policy | None,
     index: int | None,
-) -> Address[Any]:
-    """Make an actor in the blank `cell`. Safe from any thread, if there is no parent."""
-    if isinstance(factory, Actor):
-        check_factory("spawn", factory)
-    special = system.special_spawns or name is not None or policy is not None or index is not None
-    if special:
-        policy = system.config.supervise if policy is None else policy
-        _check_options(system, parent, name, policy, index)
-        _check_room(system, name)  # Before the factory has any effects.
-    if parent is not None:
-        family = parent.starter("a child")
-
-    cell.actor = actor = invoke(factory, *args)
-    cell.kind = system.kinds.get(id(type(actor))) or kind_of(system, actor)
-    cell.addr = address = blank(Address)
-    cell.ctx = ctx = blank(Ctx)
-    address._route = ctx._inner = cell  # type: ignore[assignment]
-    ctx._turn = False
-    cell.system = system
-    cell.parent = parent
-    cell.life = cell.slot = cell.queue = cell.lane = cell._open = None
-    starts = (
-        getattr(actor.on_start, "__func__", None) is not Actor.on_start
-        or system.reports.observers
-        or (special and type(policy) is Delegate)
-    )
-
-    actors = system.actors
-    with actors.lock:
-        if special or system.draining:
-            _check_room(system, name)
-        if index is None:
-            index = _place(system) if special else 0
-        cell.worker = worker = system.workers[index]
-        cell.serial = actors.spawned = actors.spawned + 1
-        if starts:
-            cell.lone, cell._idle = _Start(), None
-        else:  # With nobody to see it start, it is born idle, and its worker need not hear of it.
-            cell.lone, cell._idle = True, worker.ready
-        if special and (name is not None or type(policy) is not Stop):
-            life = cell.enliven()
-            life.name, life.policy = name, policy
-            if isinstance(policy, Restart | Delegate):
-                life.recipe = factory, args
-            if name is not None:
-                system.names[name] = address
-        actors.pools[index][cell] = None
-        if starts:
-            worker.call(worker.ready.append, cell)
-        if system.on_late_spawn is not None:
-            system.on_late_spawn(cell)
-    if parent is not None:
-        if family.children is None:
-            family.children = {}
-        family.children[cell] = None
-    return address
+    plain: bool,
+) -> Recipe | None:
+    """Refuse a spawn before its factory has had any effects, or say what to remember of it."""
+    policy = system.config.supervise if policy is None else policy
+    if isinstance(policy, Restart):
+        if policy.delay:
+            system.need("TIMERS", "a restart delay")
+    elif not isinstance(policy, Delegate):
+        check_policy(policy)
+        factory, args = nothing, ()  # It will not be called again.
+    elif parent is None:
+        raise ValueError("Delegate needs a parent: use ctx.spawn")
+    if not plain:
+        if name is not None and not isinstance(name, str):
+            raise TypeError(f"name must be a str, not {name!r}")
+        if index is not None:
+            _check_index(system, index)
+        _check_room(system, name)
+    return None if name is None and type(policy) is Stop else Recipe(name, policy, factory, args)
 
 
-def _place(system: System) -> int:
-    count = system.config.num_workers
-    index = system.config.placement.place(system.actors.spawned, count)
-    _check_index(index, count)
-    return index
-
-
-def _check_index(index: int, count: int) -> None:
+def _check_index(system: System[Cell], index: int) -> None:
     check_count("worker", index, 0)
-    if index >= count:
+    if index >= (count := system.config.num_workers):
         raise ValueError(f"there is no worker {index}: RuntimeConfig.num_workers is {count}")
 
 
-def _check_options(
-    system: System, parent: Cell | None, name: object, policy: Policy, index: int | None
-) -> None:
-    check_policy(policy)
-    if isinstance(policy, Restart) and policy.delay:
-        system.need("TIMERS", "a restart delay")
-    if isinstance(policy, Delegate) and parent is None:
-        raise ValueError("Delegate needs a parent: use ctx.spawn")
-    if name is not None and not isinstance(name, str):
-        raise TypeError(f"name must be a str, not {name!r}")
-    if index is not None:
-        _check_index(index, system.config.num_workers)
-
-
-def _check_room(system: System, name: str | None) -> None:
+def _check_room(system: System[Cell], name: str | None) -> None:
     limit = system.config.max_actors
     if system.closed:
         raise closed_error()

@@ -1,163 +1,165 @@
-"""An actor as the services see it: a mailbox, and a `Life` once it needs more than that."""
+"""An actor as the services see it: a mailbox, a stage, a place in the tree, and records.
+
+A service that has something to remember about an actor keeps it in a `Record` of its own, made on
+first use, so an actor pays for no service that it does not use. The lifecycle knows no record's
+fields. It asks each whether it is `busy`, and tells each of the moments of an end.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
-from functools import partial
-from random import Random
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from threading import get_ident
+from typing import Any, TypeVar
 
 from .._actor import Actor
-from .._address import Address, Cancel, ReplyRoute
-from .._events import DeadLetterReason
+from .._address import Address, Cancel
+from .._context import Args, Ctx, Fn
 from .._policies import Policy
+from .._stages import IN_ON_STOP, Moment, Place, Stage
+from .._system import Kind, System
 from .._worker.mailbox import Mailbox
-from .._worker.worker import invoke
-from .supervision import RestartBudget
-from .system import Kind, System
+from .._worker.worker import CoreWorker, invoke
 
-if TYPE_CHECKING:
-    from .handles import Owned
-
-# An actor's stages, in order. A restart goes from DOWN back to RUNNING.
-RUNNING = 0
-DRAINING = 1  # Stopped gracefully and past on_drain; its work is finishing.
-ENDING = 2  # No more handlers or continuations; children, tasks and threads are ending.
-LAST_WORDS = 3  # In on_stop.
-DOWN = 4
-DEAD = 5
-
-# What follows the end of an incarnation.
-STOP, RESTART, ESCALATE = range(3)
+R = TypeVar("R", bound="Record")
 
 
-class Life:
-    """An actor's state beyond its mailbox. Only its worker changes it.
+class Record:
+    """What one service remembers about one actor. Only that actor's worker changes it."""
 
-    Most actors that have one use little of it, so the defaults stay on the class.
-    """
+    __slots__ = ()
 
-    # For as long as the address.
-    name: str | None = None
-    policy: Policy | None = None
-    recipe: tuple[Callable[..., Any], tuple[Any, ...]] | None = None
-    budget: RestartBudget | None = None
-    restarts = 0
-    random: Random | None = None
-    watchers: dict[object, Callable[[Exception | None], object]] | None = None
-    groups: dict[Hashable, None] | None = None
-    stopping = False
+    def busy(self, cell: Cell) -> bool:
+        """Whether the actor's end must wait. If so, call `lifecycle.progress` when that changes."""
+        return False
 
-    # For one incarnation.
-    children: dict[Cell, None] | None = None
-    stash: list[tuple[bool, Any]] | None = None
-    taken: dict[ReplyRoute, None] | None = None  # Asks that it has seen and not answered.
-    lease: list[None] | None = None  # Its deliver handles work while this is not empty.
-    pin: object = None
-    drained = False
+    def end(self, cell: Cell, moment: Moment) -> None:
+        """Do what this moment calls for. A moment may come more than once."""
 
-    # While it ends.
-    error: Exception | None = None
-    awaited = 0  # Its asks and work. It is counted afresh when draining begins.
-    abrupt = False
-    fate = STOP
-    delay = 0.0
-    frozen = False  # Killed with its parent, and waiting for its turn to end.
-    finishing = False
-    ending_child: Cell | None = None
-    cancel_sleep: Cancel | None = None
+    def involves_others(self) -> bool:
+        """Whether the actor's end could wait for anything, or be heard of, by way of this."""
+        return False
 
-    def __init__(self, tally: list[int]) -> None:
-        self.tally = tally
-        self.stage = RUNNING
-        self.handles: dict[Owned, None] = {}
-        self.queued: dict[Owned, None] = {}  # Continuations that wait among messages.
-        self.pauses = 0
+
+@dataclass(slots=True)
+class Recipe:
+    """How an actor was spawned. One with no name and the policy `Stop` needs none."""
+
+    name: str | None
+    policy: Policy
+    factory: Fn
+    args: Args
 
 
 class Cell(Mailbox):
-    """One actor, through all its incarnations."""
+    """One actor, through all its incarnations. The lifecycle changes its fields."""
 
-    __slots__ = ("addr", "kind", "life", "parent", "system")
+    __slots__ = (
+        *("children", "error", "kind", "parent", "recipe", "records", "stage", "system", "work"),
+    )
 
-    addr: Address[Any] | None  # Dropped at the end, to leave no reference cycle.
-    kind: Kind
-    life: Life | None
-    parent: Cell | None
-    system: System
+    worker: CoreWorker
 
-    # The lifecycle supplies these three, and `fail`.
+    def __init__(
+        self,
+        system: System[Cell],
+        serial: int,
+        worker: CoreWorker,
+        parent: Cell | None,
+        actor: Actor[Any],
+        kind: Kind,
+        recipe: Recipe | None,
+        stage: Stage,
+    ) -> None:
+        Mailbox.__init__(self, serial, worker, actor, Ctx(system.lifecycle, self))
+        self.system: System[Cell] = system
+        self.parent = parent
+        self.kind = kind
+        self.recipe = recipe
+        self.stage = stage
+        self.error: Exception | None = None  # What is ending this incarnation, or ended the actor.
+        self.children: dict[Cell, None] | None = None
+        self.records: tuple[Record, ...] = ()
+        self.work: Any = None  # `work.py` keeps its record here too, since every ask looks for it.
 
-    def progress(self) -> None:
-        """Take note that something which its end waits for has finished."""
-        raise NotImplementedError
-
-    def halt(self) -> None:
-        """Stop gracefully."""
-        raise NotImplementedError
-
-    def wind_down(self) -> None:
-        """Drain, because the runtime is shutting down."""
-        raise NotImplementedError
+    @property
+    def name(self) -> str | None:
+        return self.recipe.name if self.recipe else None
 
     def describe(self) -> str:
-        name = self.life and self.life.name
-        return f"{self.kind.name}#{self.serial}" + ("" if name is None else f" {name!r}")
+        return f"{self.kind.name}#{self.serial}" + ("" if self.name is None else f" {self.name!r}")
 
-    def address(self) -> Address[Any]:
-        return self.addr or Address(self)
-
-    def has(self, hook: str) -> bool:
-        """Whether its class, or the instance itself, overrides a hook."""
-        return getattr(getattr(self.actor, hook), "__func__", None) is not getattr(Actor, hook)
-
-    def enliven(self) -> Life:
-        """Return its `Life`, making it if need be."""
-        if self.life is None:
-            self.life = Life(self.system.tallies[self.worker.index])
-        return self.life
-
-    def starter(self, what: str) -> Life:
-        """Return its `Life`, for starting something."""
-        life = self.life or self.enliven()
-        if life.stage == LAST_WORDS:
-            raise RuntimeError(f"on_stop may send, but not start {what}: do that in on_drain")
-        return life
-
-    def refuse(self, msg: Any) -> None:
-        reason = DeadLetterReason.STOPPED
-        self.system.reports.dead_letter(self.address(), msg, reason, self.enliven().error)
-
-    def attempt(self, where: str, fn: Callable[..., Any], *args: Any) -> None:
-        """Run a hook or continuation under the actor's policy."""
-        try:
-            invoke(fn, self.ctx, *args)
-        except Exception as error:
-            self.fail(error, where)
-        except BaseException as error:
-            self.worker.on_fatal(error)
-
-    def random(self) -> Random:
-        life = self.enliven()
-        if life.random is None:
-            seed = self.system.config.seed
-            life.random = Random(None if seed is None else f"{seed}/{self.serial}")
-        return life.random
+    def request(self, msg: Any, ask: Any) -> None:
+        ask.message = msg
+        ask.target = ask.queued_at = self
+        if self.worker.thread == get_ident():
+            self.signal(ask)
+        else:
+            self.worker.post(self.signal, ask)
 
     def when_stopped(self, callback: Callable[[Exception | None], object]) -> Cancel:
-        key = object()
-        self.worker.call(self._add_watcher, (key, callback))
-        return partial(self.worker.post, self._drop_watcher, key)
+        return self.system.lifecycle.when_stopped(self, callback)
 
-    def _add_watcher(self, entry: tuple[object, Callable[[Exception | None], object]]) -> None:
-        life, (key, callback) = self.enliven(), entry
-        if life.stage == DEAD:
-            callback(life.error)
-        elif life.watchers is None:
-            life.watchers = {key: callback}
-        else:
-            life.watchers[key] = callback
+    def stop(self) -> None:
+        self.worker.call(self.system.lifecycle.stop, self)
 
-    def _drop_watcher(self, key: object) -> None:
-        if self.life is not None and self.life.watchers:
-            self.life.watchers.pop(key, None)
+    def kill(self) -> None:
+        self.worker.call(self.system.lifecycle.kill, self)
+
+    def find(self, kind: type[R]) -> R | None:
+        """Return its record of this class, if it has one. An actor has very few."""
+        for record in self.records:
+            if type(record) is kind:
+                return record
+        return None
+
+    def keep(self, record: R) -> R:
+        """Add a record, and return it."""
+        self.records += (record,)
+        return record
+
+    def announce(self, moment: Moment) -> None:
+        for record in self.records:
+            record.end(self, moment)
+
+    def busy(self) -> bool:
+        for record in self.records:  # noqa: SIM110  A generator would cost more than the loop.
+            if record.busy(self):
+                return True
+        return False
+
+    def has_drain_hook(self) -> bool:
+        """Whether its class, or the instance itself, overrides `on_drain`."""
+        return getattr(self.actor.on_drain, "__func__", None) is not Actor.on_drain
+
+    def has_end_hooks(self) -> bool:
+        """Whether it has its own `on_drain` or `on_stop`."""
+        actor = self.actor
+        return (
+            getattr(actor.on_stop, "__func__", None) is not Actor.on_stop
+            or getattr(actor.on_drain, "__func__", None) is not Actor.on_drain
+        )
+
+    def check_may_start(self, what: str) -> None:
+        if self.stage >= IN_ON_STOP:
+            raise RuntimeError(
+                f"on_stop may send, and make pinned calls with no `then` or `pause`, but it may "
+                f"not start {what}: do that in on_drain"
+            )
+
+    def attempt(self, place: Place, fn: Callable[..., object], args: tuple[object, ...]) -> None:
+        """Run a hook under the actor's policy. The lifecycle goes on whatever it raises."""
+        try:
+            invoke(fn, args)
+        except Exception as error:
+            self.system.lifecycle.fail(self, error, place, [])
+        except BaseException as error:
+            self.system.abort(error)
+
+
+def local(address: Address[Any]) -> Cell:
+    """The actor behind an address, which must live in this process."""
+    route = address._route
+    if not isinstance(route, Cell):
+        raise TypeError(f"{address!r} is not an actor of this process")
+    return route

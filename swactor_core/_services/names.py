@@ -4,41 +4,50 @@ from collections.abc import Hashable
 from typing import Any
 
 from .._address import Address
-from .cell import Cell, Life
-from .system import System
+from .._stages import GONE, Moment
+from .._system import System
+from .cell import Cell, Record
 
 
-def members(system: System, group: Hashable) -> list[Address[Any]]:
+class Listing(Record):
+    """Where an actor can be found: by its name, if it has one, and in these groups."""
+
+    __slots__ = ("groups",)
+
+    def __init__(self) -> None:
+        self.groups: dict[Hashable, None] = {}
+
+    def end(self, cell: Cell, moment: Moment) -> None:
+        if moment is GONE:
+            with cell.system.actors.lock:
+                for group in list(self.groups):
+                    leave_group(cell, group)
+                if cell.name is not None:
+                    del cell.system.names[cell.name]
+
+
+def register(cell: Cell, name: str) -> None:
+    """List a new actor under its name. Hold the lock."""
+    cell.keep(Listing())
+    cell.system.names[name] = Address(cell)
+
+
+def members(system: System[Cell], group: Hashable) -> list[Address[Any]]:
     with system.actors.lock:
-        return list(system.groups.get(group, {}).values())
+        return list(system.groups.get(group, ()))
 
 
-def join_group(cell: Cell, group: Hashable, /) -> None:
-    life = cell.enliven()
+def join_group(cell: Cell, group: Hashable) -> None:
     with cell.system.actors.lock:
-        cell.system.groups.setdefault(group, {})[cell] = cell.address()
-    if life.groups is None:
-        life.groups = {}
-    life.groups[group] = None
+        cell.system.groups.setdefault(group, {})[Address(cell)] = None
+    (cell.find(Listing) or cell.keep(Listing())).groups[group] = None
 
 
-def leave_group(cell: Cell, group: Hashable, /) -> None:
-    joined = cell.life and cell.life.groups
-    if joined and group in joined:
-        del joined[group]
-        groups = cell.system.groups
+def leave_group(cell: Cell, group: Hashable) -> None:
+    listing, groups = cell.find(Listing), cell.system.groups
+    if listing and group in listing.groups:
+        del listing.groups[group]
         with cell.system.actors.lock:
-            del groups[group][cell]
+            del groups[group][Address(cell)]
             if not groups[group]:
                 del groups[group]
-
-
-def forget(cell: Cell, life: Life) -> None:
-    """Take an actor that has ended out of every shared table."""
-    system = cell.system
-    with system.actors.lock:
-        for group in list(life.groups or ()):
-            leave_group(cell, group)
-        if life.name is not None:
-            del system.names[life.name]
-        del system.actors.pools[cell.worker.index][cell]

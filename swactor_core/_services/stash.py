@@ -1,49 +1,57 @@
 """Messages put aside for later."""
 
-from typing import Any
-
+from .._address import Address
 from .._events import DeadLetterReason
-from .asks import Ask
-from .cell import Cell, Life
-from .reports import replies_in
+from .._fields import replies_in
+from .._stages import CHILDREN, GONE, RESTART, Moment
+from .._worker.mailbox import Entry
+from .asks import Ask, Taken
+from .cell import Cell, Record
 
 
-def stash(cell: Cell, msg: Any, /) -> None:
-    life = cell.enliven()
-    if life.stash is None:
-        life.stash = []
-    ask = _ask_behind(cell.worker.current, life, msg)
-    if ask is None:
-        life.stash.append((False, msg))
-    else:  # A stashed request has not been taken, so a restart does not fail it.
-        ask.untake(cell, msg)
-        life.stash.append((True, ask))
+class Stash(Record):
+    __slots__ = ("entries",)
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+
+    def end(self, cell: Cell, moment: Moment) -> None:
+        if moment is RESTART:
+            unstash(cell)
+        elif moment is CHILDREN or moment is GONE:  # A child may wait for a request in here.
+            entries, self.entries, reason = self.entries, [], DeadLetterReason.STASHED
+            for is_ask, item in entries:
+                if is_ask:
+                    item.discard(cell, reason)
+                else:
+                    cell.system.reports.dead_letter(Address(cell), item, reason, cell.error)
+
+    def involves_others(self) -> bool:
+        return bool(self.entries)
 
 
-def unstash(cell: Cell, /) -> None:
-    life = cell.life
-    if life is not None and life.stash:
-        entries, life.stash = life.stash, None
+def stash(cell: Cell, msg: object) -> None:
+    entries = (cell.find(Stash) or cell.keep(Stash())).entries
+    if ask := _ask_behind(cell, msg):
+        ask.set_aside(cell, msg)  # So a restart does not fail it.
+        entries.append((True, ask))
+    else:
+        entries.append((False, msg))
+
+
+def unstash(cell: Cell) -> None:
+    if (record := cell.find(Stash)) and record.entries:
+        entries, record.entries = record.entries, []
         cell.put_back(entries)
 
 
-def report_stash(cell: Cell, life: Life) -> None:
-    """Make dead letters of what an actor left in its stash."""
-    entries, life.stash = life.stash, None
-    for is_ask, item in entries or ():
-        msg = item.message if is_ask else item
-        cell.system.reports.dead_letter(cell.address(), msg, DeadLetterReason.STASHED, life.error)
-        if is_ask:
-            item.message = None
-            item.orphan(cell)
-
-
-def _ask_behind(current: Any, life: Life, msg: Any) -> Any:
-    if current is not None and current.message is msg:
+def _ask_behind(cell: Cell, msg: object) -> Ask | None:
+    current = cell.worker.current
+    if isinstance(current, Ask) and current.message is msg:
         return current
-    if life.taken or current is not None:
-        for reply in replies_in(msg):
-            route = reply._route
-            if isinstance(route, Ask) and (route is current or route in (life.taken or ())):
-                return route
+    taken = record.asks if (record := cell.find(Taken)) else ()
+    for reply in replies_in(msg) if taken or current else ():
+        route = reply._route
+        if isinstance(route, Ask) and (route is current or route in taken):
+            return route
     return None

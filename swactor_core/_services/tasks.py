@@ -1,4 +1,4 @@
-"""Tasks and blocking calls that an actor owns, and the deliver handles that they report through."""
+"""Tasks and blocking calls that an actor owns."""
 
 import inspect
 from collections.abc import Callable
@@ -8,23 +8,21 @@ from typing import Any
 
 import outcome
 
-from .._address import Address, Cancel, nothing, route_of
-from .._checks import check_plain
+from .._address import Cancel, nothing
 from .._context import Args, Ctx, Fn, Handle
 from .._engine import Done, Job, not_blocking
-from .._events import DeadLetterReason
-from .cell import ENDING, Cell, Life
-from .handles import Owned
-from .reports import logger
-from .system import ASK, DAEMON, WORK, System
+from .._errors import ends_the_program
+from .._stages import CUT, ENDING, IN_ON_STOP, STOPPED, Moment, Place
+from .._system import ASK, FREE, WORK
+from .._worker.inbox import need_stack
+from .cell import Cell, Record
+from .work import Work
 
 
-class Task(Owned):
-    """A job on the engine. Even when cancelled, it is held until the job has really ended."""
+class Task(Work):
+    """A job on the engine. Even when cancelled, it counts until the job has really ended."""
 
-    __slots__ = ("job", "name", "running", "undo")
-
-    noun = "a task or blocking call"
+    noun = "this task or blocking call"
 
     def __init__(
         self,
@@ -34,144 +32,145 @@ class Task(Owned):
         then: Fn | None,
         pause: bool,
     ) -> None:
-        self.name = job.name
-        self.job: Job | None = job
-        self.own(cell, DAEMON if job.daemon else WORK, then, pause)
-        self.running = True
-        self.result = None
-        self.undo: Cancel = nothing
+        need_stack(16)
+        self.name, self.daemon = job.name, job.daemon
+        self._job: Job | None = job  # None once it has ended.
+        super().__init__(cell, FREE if job.daemon else WORK, then, pause)
+        self._cancel_job: Cancel = nothing
+        self._held: list[object] = []  # What a failed job was given, for the report to let go of.
         try:
-            self.undo = start(job, self.complete)
+            self._cancel_job = start(job, self._done)
         except BaseException:
-            self.running = False
+            self._job = None
             self.withdraw()
             raise
 
-    def describe(self) -> str:
-        return f"{'daemon' if self.kind == DAEMON else 'work'} {self.name}"
+    def allowed_in_on_stop(self, then: Fn | None, pause: bool) -> bool:
+        return self._job is not None and self._job.pin is not None and then is None and not pause
+
+    def check(self, cell: Cell, then: Any) -> None:
+        if then is not None:
+            super().check(cell, then)
+
+    def waits_for(self) -> str:
+        return f"{'work' if self.weight else 'daemon'} {self.name}"
+
+    def at(self, moment: Moment) -> None:
+        if not (moment is CUT and self.daemon):  # Daemons serve the children until those end.
+            super().at(moment)
 
     def withdraw(self) -> None:
-        if self.life is None or not self.running:
+        if self._job is None:
             super().withdraw()
             return
         self.cancelled = True
-        self._count_as(WORK)  # Even a daemon's cleanup is worth waiting for.
-        undo, self.undo = self.undo, nothing
-        undo()
+        self.reweigh(WORK)  # Even a daemon's cleanup is worth waiting for.
+        cancel, self._cancel_job = self._cancel_job, nothing
+        cancel()
+
+    def give_up(self) -> None:
+        self._held = []
+        if self.error is not None:
+            self.cell.system.reports.unheard(self.cell, self.waits_for(), self.error)
+
+    def resume(self) -> None:
+        cell, error = self.cell, self.error
+        if self.then is not None:
+            super().resume()
+        elif error is not None and not self.cancelled and not ENDING <= cell.stage < IN_ON_STOP:
+            held = self._held
+            self.release()
+            cell.system.lifecycle.fail(cell, error, Place.WORK, held, self.name)
 
     def when_room(self, callback: Callable[[], object]) -> Cancel:
+        """Wait for room in its own actor's mailbox. Only that actor can end this, as for an ask."""
+
         def wait(_: None) -> None:
-            if self.kind == WORK and not self.cancelled:
-                self._count_as(ASK)
+            if self.weight == WORK and not self.cancelled:
+                self.reweigh(ASK)
 
         def go_on() -> None:
-            if self.kind == ASK:
-                self._count_as(WORK)
+            if self.weight == ASK:
+                self.reweigh(WORK)
             callback()
 
         self.cell.worker.call(wait, None)
         return self.cell.when_room(go_on)
 
-    def _count_as(self, kind: int) -> None:
-        if (life := self.life) is not None:
-            life.tally[self.kind] -= 1
-            life.tally[kind] += 1
-            life.awaited += self.kind == DAEMON
-            self.kind = kind
+    def _done(self, result: "outcome.Maybe[Any] | None") -> None:
+        self.cell.worker.call(self._ended, result)
 
-    def arrive(self, result: "outcome.Maybe[Any] | None") -> None:
-        self.running = False
-        self.undo = nothing
-        job, self.job = self.job, None
-        error = result.error if type(result) is outcome.Error else None
-        if job is not None and error is not None:
+    def _ended(self, result: "outcome.Maybe[Any] | None") -> None:
+        job, self._job, self._cancel_job = self._job, None, nothing
+        assert job is not None
+        if type(result) is outcome.Value:
+            self.value = result.value
+        elif type(result) is outcome.Error:
             # Its traceback reaches the job, and only the thread that made that can free it.
+            self._held = [] if self.then or self.cancelled else [job.fn, *job.args]
             job.fn, job.args = nothing, ()
-        if error is not None and not isinstance(error, Exception):
-            self.cell.worker.on_fatal(error)
-            self.withdraw()
-        elif self.cancelled or (self.then is None and type(result) is outcome.Value):
-            self.result = result
+            if not isinstance(result.error, Exception) or ends_the_program(result.error):
+                self.cancelled = True
+                self.cell.system.abort(result.error)
+            else:
+                self.error = result.error
+        elif not self.cancelled:
+            self.error = RuntimeError("the engine cancelled it")
+        if self.cancelled or (self.then is None and self.error is None):
             self.withdraw()
         else:
-            if self.then is None:
-                self.then = self._fail_owner
-            super().arrive(result or outcome.Error(RuntimeError("the engine cancelled it")))
+            self.complete(self.value, self.error)
 
-    def _fail_owner(self, _: object, result: outcome.Error) -> None:
-        assert isinstance(result.error, Exception)
-        self.cell.fail(result.error, self.describe())
 
-    def give_up(self) -> None:
-        if type(result := self.result) is outcome.Error:
-            logger.error(
-                "%s of %s failed, and was cancelled before its actor heard",
-                *(self.describe(), self.cell.describe()),
-                exc_info=result.error,
-            )
+class Pin(Record):
+    """Stands for the thread on which an incarnation's pinned calls run."""
+
+    __slots__ = ("key",)
+
+    def __init__(self) -> None:
+        self.key: object = None
+
+    def end(self, cell: Cell, moment: Moment) -> None:
+        if moment is STOPPED and self.key is not None:
+            job, self.key = Job(nothing, pin=self.key, last=True), None
+            Task(cell, job, cell.system.engine.spawn_blocking, None, False)
+
+    def involves_others(self) -> bool:
+        return self.key is not None
 
 
 def spawn_task(
-    cell: Cell, fn: Fn, args: Args, then: Fn | None, pause: bool, daemon: bool, /
+    cell: Cell, fn: Fn, args: Args, then: Fn | None, pause: bool, daemon: bool
 ) -> Handle:
     cell.system.need("TASKS", "spawn_task")
     if pause and daemon:
         raise ValueError("a daemon never ends, so pause=True would hold messages for ever")
-    _check_work("spawn_task", fn, args, then)
+    _check_job("spawn_task", fn, args)
     return Task(cell, Job(fn, args, daemon), cell.system.engine.spawn, then, pause)
 
 
 def spawn_blocking(
-    cell: Cell, fn: Fn, args: Args, then: Fn | None, pause: bool, pinned: bool, /
+    cell: Cell, fn: Fn, args: Args, then: Fn | None, pause: bool, pinned: bool
 ) -> Handle:
     cell.system.need("BLOCKING", "spawn_blocking")
-    _check_work("spawn_blocking", fn, args, then)
+    _check_job("spawn_blocking", fn, args)
     job = Job(fn, args)
     if inspect.iscoroutinefunction(fn):
         raise not_blocking(job)
-    if pinned:
-        life = cell.starter(Task.noun)
-        job.pin = life.pin = life.pin or object()
-    return Task(cell, job, cell.system.engine.spawn_blocking, then, pause)
+    if not pinned:
+        return Task(cell, job, cell.system.engine.spawn_blocking, then, pause)
+    pin = cell.find(Pin) or cell.keep(Pin())
+    job.pin = pin.key or object()
+    task = Task(cell, job, cell.system.engine.spawn_blocking, then, pause)
+    pin.key = job.pin
+    return task
 
 
-def release_thread(cell: Cell, life: Life) -> None:
-    """End the thread of an incarnation's pinned calls."""
-    job = Job(nothing, pin=life.pin, last=True)
-    life.pin = None
-    Task(cell, job, cell.system.engine.spawn_blocking, None, False)
-
-
-def deliver_to(cell: Cell, address: Address[Any], /) -> Callable[[Any], None]:
-    life = cell.enliven()
-    if life.lease is None:
-        life.lease = [None] if life.stage < ENDING else []
-    return deliverer(cell.system, address, life.lease)
-
-
-def deliverer(system: System, address: Address[Any], lease: list[None]) -> Callable[[Any], None]:
-    """Return a function that sends for as long as `lease` is not empty, and never raises."""
-    route_of(address)
-    return partial(deliver, system, address, lease)
-
-
-def deliver(system: System, address: Address[Any], lease: list[None], msg: Any) -> None:
-    if not lease:
-        system.reports.dead_letter(address, msg, DeadLetterReason.SENDER_ENDED)
-        return
-    try:
-        address._route.deliver(msg)
-    except Exception as error:
-        system.reports.refusal(address, msg, error)
-
-
-def _check_work(call: str, fn: Any, args: Args, then: Fn | None) -> None:
+def _check_job(call: str, fn: Any, args: Args) -> None:
     if not callable(fn):
         if inspect.iscoroutine(fn):
             fn.close()
         raise TypeError(f"write {call}(fn, arg), not {call}(fn(arg)): got {type(fn).__name__}")
-    if then is not None:
-        check_plain("`then`", then)
     if isinstance(fn, partial):
         args += (fn.func, *fn.args, *fn.keywords.values())
     for value in (fn, *args):

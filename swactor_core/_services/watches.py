@@ -1,104 +1,77 @@
-"""Hearing of an end: another actor's, or the stages of one's own."""
+"""Hearing of another actor's end."""
 
-from enum import Enum, auto
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from .._address import Address, Cancel, nothing, route_of
-from .._checks import check_plain
-from .._context import Fn, Handle
+from .._context import Fn
 from .._events import Stopped
-from .cell import DRAINING, Cell, Life
-from .handles import Owned
-from .system import PASSIVE
+from .._stages import ENDED, TELL, Moment
+from .._system import FREE
+from .cell import Cell, Record
+from .work import Work
+
+Watcher = Callable[[Exception | None], object]
 
 
-class Watch(Owned):
-    __slots__ = ("target", "undo")
-
+class Watch(Work):
     noun = "a watch"
+    gives_outcome = False
 
-    target: Address[Any]
-    undo: Cancel
+    def __init__(self, cell: Cell, target: Address[Any], then: Fn) -> None:
+        route = route_of(target)
+        super().__init__(cell, FREE, then, False)
+        self._target = target
+        self._unwatch: Cancel = nothing
+        try:
+            self._unwatch = route.when_stopped(self._stopped)
+        except BaseException:
+            self.withdraw()
+            raise
 
-    def describe(self) -> str:
-        return f"watch of {self.target._route.describe()}"
+    def waits_for(self) -> str:
+        return f"watch of {self._target._route.describe()}"
 
     def give_up(self) -> None:
-        self.undo()
+        self._unwatch()
 
-    def stopped(self, error: Exception | None) -> None:
-        self.complete(Stopped(self.target, error))
-
-
-def watch(cell: Cell, address: Address[Any], then: Fn, /) -> Handle:
-    route = route_of(address)
-    check_plain("`then`", then)
-    handle = Watch()
-    handle.target, handle.undo = address, nothing
-    handle.own(cell, PASSIVE, then, False)
-    try:
-        handle.undo = route.when_stopped(handle.stopped)
-    except BaseException:
-        handle.withdraw()
-        raise
-    return handle
+    def _stopped(self, error: Exception | None) -> None:
+        self.complete(Stopped(self._target, error))
 
 
-class Ending(Enum):
-    """The moments of a graceful end. A kill or a failure has none of them."""
+class Watchers(Record):
+    """Who is to hear that an actor has ended for good."""
 
-    STOP = auto()
-    """It has just been told to stop, and takes no new messages."""
-    DRAIN = auto()
-    """`on_drain` has run, for a stop or for the runtime's shutdown."""
-    LAST = auto()
-    """Its work is finished. Work that starts now is still waited for."""
+    __slots__ = ("callbacks",)
 
+    def __init__(self) -> None:
+        self.callbacks: dict[object, Watcher] = {}
 
-class Hook(Owned):
-    __slots__ = ("moment",)
+    def end(self, cell: Cell, moment: Moment) -> None:
+        if moment is TELL:
+            callbacks, self.callbacks = self.callbacks, {}
+            for callback in callbacks.values():
+                callback(cell.error)
 
-    noun = "a hook"
-
-    moment: Ending | None
-
-    def enqueued(self) -> None:
-        if self.result is not None:  # One from `after_mail` is held like a message.
-            super().enqueued()
-
-    def fire(self) -> None:
-        moment, self.moment = self.moment, None
-        if moment is Ending.STOP:
-            self.result = moment
-            self.cell.urge(self)
-        else:
-            self.arrive(moment)
+    def involves_others(self) -> bool:
+        return bool(self.callbacks)
 
 
-def when_ending(cell: Cell, moment: Ending, then: Fn) -> Handle:
-    check_plain("`then`", then)
-    hook = Hook()
-    hook.own(cell, PASSIVE, then, False)
-    hook.moment, hook.result = moment, None
-    life = cell.enliven()
-    drained = life.stage == DRAINING or cell.system.draining
-    if (moment is Ending.STOP and life.stopping) or (moment is Ending.DRAIN and drained):
-        hook.fire()
-    return hook
+def when_stopped(cell: Cell, callback: Watcher) -> Cancel:
+    key = object()
+    cell.worker.call(_add_watcher, (cell, key, callback))
+    return partial(cell.worker.post, _drop_watcher, (cell, key))
 
 
-def after_mail(cell: Cell, then: Fn) -> Handle:
-    check_plain("`then`", then)
-    hook = Hook()
-    hook.own(cell, PASSIVE, then, False)
-    hook.moment = hook.result = None
-    cell.signal(hook)
-    return hook
+def _add_watcher(entry: tuple[Cell, object, Watcher]) -> None:
+    cell, key, callback = entry
+    if cell.stage is ENDED:
+        callback(cell.error)
+    else:
+        (cell.find(Watchers) or cell.keep(Watchers())).callbacks[key] = callback
 
 
-def announce(life: Life, moment: Ending) -> bool:
-    """Queue the hooks for this moment. Return whether there were any."""
-    hooks = [each for each in life.handles if isinstance(each, Hook) and each.moment is moment]
-    for hook in hooks:
-        hook.fire()
-    return bool(hooks)
+def _drop_watcher(entry: tuple[Cell, object]) -> None:
+    if watchers := entry[0].find(Watchers):
+        watchers.callbacks.pop(entry[1], None)

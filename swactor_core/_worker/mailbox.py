@@ -1,101 +1,89 @@
 """One actor's queue.
 
-Only the owning worker's thread changes a mailbox; other threads go through `Intake.post`. It is in
-one of these states, and is in the worker's ready queue at most once:
+Only its worker's thread changes a mailbox; other threads go through the inbox. A mailbox holds
+messages and *signals*, which are the runtime's own mail, such as an ask or a timer's tick. It is in
+the worker's ready queue at most once, and `_next` tells the worker what to do there:
 
-    idle     empty, and `_idle` is the ready queue
-    slot     one item waits: a message in `slot`, with `lone` True, or a signal in `lone`
-    queue    items wait in `queue`; `lone` is None, and `_open` is the ready queue until it closes
-    parked   held or closed, with nothing to run
+    True      a message waits in `_slot`; or, if `_idle` is set, nothing waits
+    a signal  that signal waits
+    None      items wait in `_queue`, or the worker is taking them from it
+    False     the mailbox is parked: it is held, or closed and empty, and not in the ready queue
 
-A deque takes over 600 bytes, so one exists only while a second item waits. A `Lane` exists only
-while something is out of the ordinary, and without one the worker checks nothing per message.
-In `queue`, a signal follows a mark: the mailbox itself, which no user can send.
+A deque takes over 600 bytes, so there is one only while the slot will not do. In it, a signal
+follows a mark: the mailbox itself, which no user can send.
+
+`_idle` and `_open` hold the ready queue while a message may go straight into the slot or the
+deque, and are `None` otherwise. So one identity test tells `Ctx.send` that it may do so.
 """
-
-from __future__ import annotations
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Iterator
 from functools import partial
 from threading import get_ident
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .._actor import Actor
 from .._address import Cancel, Route, nothing
 from .._context import Ctx
+from .inbox import Inbox
 
-if TYPE_CHECKING:
-    from .worker import CoreWorker
+Entry = tuple[bool, Any]
+"""Whether a queued item is a signal, and the item."""
+
+_BURST = 32
 
 
 class Signal:
-    """Work of the runtime's own that runs on an actor's turn."""
+    """Mail of the runtime's own, which waits its turn among an actor's messages."""
 
     __slots__ = ()
 
-    urgent = False
-    """It passes messages, even held ones."""
-    is_mail = False
-    """It carries a message, so a closed mailbox refuses it."""
+    is_message = False
+    """Whether it counts as a message: a closed mailbox refuses it, and an end discards it."""
 
     def run(self, box: Any, /) -> None:
         """Do the work. Errors in user code are the signal's to catch."""
         raise NotImplementedError
 
-    def enqueued(self) -> None:
-        """Take note that this waits in the queue, where a hold would keep it."""
-
     def discard(self, box: Any, /) -> None:
-        """Take note that this will never run."""
+        """Take note that this message will never be handled."""
 
 
 class _Bookmark(Signal):
-    __slots__ = ("callback",)
+    __slots__ = ("_callback",)
 
-    is_mail = True
+    is_message = True
 
     def __init__(self, callback: Callable[[], object]) -> None:
-        self.callback = callback
+        self._callback = callback
 
-    def run(self, box: Any, /) -> None:
-        self.callback()
+    def run(self, box: object, /) -> None:
+        self._callback()
 
     discard = run
-
-
-class Lane:
-    """Whatever is out of the ordinary about a mailbox."""
-
-    __slots__ = ("closed", "held", "marks", "parked", "urgent", "waiters")
-
-    def __init__(self) -> None:
-        self.closed = self.held = self.parked = False
-        self.marks = 0
-        self.urgent: deque[Signal] | None = None
-        self.waiters: OrderedDict[object, Callable[[], object]] | None = None
 
 
 class Mailbox(Route):
     """The route to a local actor."""
 
-    __slots__ = ("_idle", "_open", "actor", "ctx", "lane", "lone", "queue", "slot", "worker")
+    __slots__ = (
+        *("_idle", "_marks", "_next", "_open", "_queue", "_slot", "_waiters"),
+        *("actor", "closed", "ctx", "held", "serial", "worker"),
+    )
 
-    actor: Actor[Any]
-    ctx: Ctx[Any]
-    worker: CoreWorker
-    slot: Any
-    lone: Any
-    queue: deque[Any] | None
-    lane: Lane | None
-
-    def refuse(self, msg: Any) -> None:
-        """Report a message that came after the mailbox closed."""
-        raise NotImplementedError
-
-    def fail(self, error: Exception, where: str, msg: Any = None) -> None:
-        """Apply the actor's policy to an error from its code."""
-        raise NotImplementedError
+    def __init__(self, serial: int, worker: Inbox, actor: Actor[Any], ctx: Ctx[Any]) -> None:
+        self.serial = serial
+        self.worker = worker
+        self.actor = actor
+        self.ctx = ctx
+        self.closed: bool = False
+        self.held = False
+        self._idle = worker.ready
+        self._open = self._slot = None
+        self._next: bool | Signal | None = True
+        self._queue: deque[Any] | None = None
+        self._marks = 0
+        self._waiters: OrderedDict[object, Callable[[], object]] | None = None
 
     # From any thread.
 
@@ -103,7 +91,7 @@ class Mailbox(Route):
         worker = self.worker
         if worker.thread is not None and worker.thread == get_ident():
             self.push(msg)
-        else:  # Intake.post, in line.
+        else:
             envelope = worker.envelope
             envelope.items.extend((self, msg))
             if not envelope.deposited:
@@ -114,23 +102,16 @@ class Mailbox(Route):
         if worker.thread == get_ident():
             super().deliver_all(batch, refused)
         elif batch:
-            items: list[Any] = [self] * (2 * len(batch))
+            items: list[object] = [self] * (2 * len(batch))
             items[1::2] = batch
-            envelope = worker.envelope
-            envelope.items.extend(items)
-            worker.hand_over(envelope)
+            worker.envelope.items.extend(items)
+            worker.hand_over(worker.envelope)
 
     def depth(self) -> int:
         """How many items wait. From another thread it is a recent value."""
-        queue, lane = self.queue, self.lane
-        if queue is not None:
-            return len(queue) - (lane.marks if lane else 0)
-        return 1 if self._idle is None and lane is None else 0
-
-    @property
-    def closed(self) -> bool:
-        lane = self.lane
-        return lane is not None and lane.closed
+        if (queue := self._queue) is not None:
+            return len(queue) - self._marks
+        return 1 if self._next and self._idle is None else 0
 
     def when_caught_up(self, callback: Callable[[], object]) -> Cancel:
         self.worker.call(self.signal, _Bookmark(callback))
@@ -139,182 +120,166 @@ class Mailbox(Route):
     def has_room(self) -> bool:
         # Whatever is in the inbox might be ours. Read it first: it moves from there to here.
         inbound = len(self.worker.envelope.items) // 2
-        lane = self.lane
-        if lane is not None and lane.waiters:
-            return False
-        return inbound + self.depth() < self.worker.config.actor_max_messages
+        return not self._waiters and inbound + self.depth() < self.worker.config.actor_max_messages
 
     def when_room(self, callback: Callable[[], object]) -> Cancel:
         key = object()
-        self.worker.call(self._enlist, (key, callback))
-        return partial(self.worker.post, self._delist, key)
+        self.worker.call(self._add_waiter, (key, callback))
+        return partial(self.worker.post, self._drop_waiter, key)
 
     # On the worker's thread.
 
     def push(self, msg: Any) -> None:
         """Queue a message."""
-        ready = self._idle
-        if ready is not None:
+        if (ready := self._idle) is not None:
             self._idle = None
-            self.slot = msg
+            self._slot = msg
             ready.append(self)
-        elif self.lane is not None and self.lane.closed:
-            self.refuse(msg)
+        elif self.closed:
+            self.worker.owner.refuse(self, msg)
         else:
-            self._widen().append(msg)
+            self._use_queue().append(msg)
 
     def signal(self, signal: Signal) -> None:
         """Queue a signal."""
-        ready = self._idle
-        if ready is not None:
+        if (ready := self._idle) is not None:
             self._idle = None
-            self.lone = signal
+            self._next = signal
             ready.append(self)
-        elif signal.urgent:
-            self.urge(signal)
+        elif self.closed and signal.is_message:
+            signal.discard(self)
         else:
-            lane = self.detour()
-            if lane.closed and signal.is_mail:
-                signal.discard(self)
-                return
-            self._widen().extend((self, signal))
-            lane.marks += 1
-            signal.enqueued()
-            if not lane.held:
-                self._wake(lane)
+            self._use_queue().extend((self, signal))
+            self._marks += 1
+            if self._next is False and not self.held:
+                self.rest()
 
-    def urge(self, signal: Signal) -> None:
-        """Queue a signal ahead of all messages."""
-        lane = self.detour()
-        if lane.urgent is None:
-            lane.urgent = deque()
-        lane.urgent.append(signal)
-        self._wake(lane)
+    def has_mail_due(self) -> bool:
+        """Whether anything in here is about to run."""
+        return self._idle is None and not self.held and bool(self._next or self._queue)
 
-    def hold(self, held: bool) -> None:
-        """Begin or cease to run urgent signals only."""
-        lane = self.detour()
-        lane.held = held
-        if not held:
-            self._wake(lane)
+    def hold(self) -> None:
+        """Run nothing from here until `release`."""
+        self.held = True
+        self._leave_fast_path()
 
-    def close(self) -> None:
-        """Take no more mail, and let waiting senders find that out."""
-        if self._idle is not None:
-            self._idle, self.lone, self.lane = None, None, Lane()
-            self.lane.closed = self.lane.parked = True
+    def release(self) -> None:
+        self.held = False
+        if self._next is False:
+            self.rest()
+
+    def close(self, last: Signal | None = None) -> None:
+        """Take no more messages, and let waiting senders find that out. Queue `last`, if given."""
+        self.closed = True
+        if last is not None and (ready := self._idle) is not None:
+            self._idle, self._next = None, last
+            ready.append(self)
             return
-        lane = self.detour()
-        lane.closed = True
-        self._open = None
-        if lane.waiters:
-            self._wake(lane)
+        self._leave_fast_path()
+        if last is not None:
+            self.signal(last)
+        if self._waiters:
+            self._admit()
 
-    def entries(self) -> Iterator[tuple[bool, Any]]:
-        """Each queued item, after whether it is a signal."""
-        self.detour()
-        items = iter(self.queue or ())
+    def entries(self) -> Iterator[Entry]:
+        """What waits in a mailbox that is held or closed, and so has no message in its slot."""
+        items = iter(self._queue or ())
         for item in items:
             yield (True, next(items)) if item is self else (False, item)
 
-    def take_all(self) -> list[tuple[bool, Any]]:
-        """Empty the queue, and return its `entries`."""
+    def has_messages(self) -> bool:
+        """Whether any of its `entries` counts as a message."""
+        return bool(self._queue) and any(not mark or it.is_message for mark, it in self.entries())
+
+    def take_all(self) -> list[Entry]:
+        """Empty a mailbox that is held or closed, and return its `entries`."""
         entries = list(self.entries())
-        if entries:
-            self._widen().clear()
-            self.detour().marks = 0
+        self._queue, self._marks = None, 0
         return entries
 
-    def put_back(self, entries: list[tuple[bool, Any]]) -> None:
+    def put_back(self, entries: list[Entry]) -> None:
         """Put `entries` at the front, in order, even if the mailbox is closed."""
-        lane = self.detour()
-        queue = self._widen()
+        self._leave_fast_path()
+        queue = self._use_queue()
+        self._open = None
         for is_signal, item in reversed(entries):
             queue.appendleft(item)
             if is_signal:
                 queue.appendleft(self)
-                lane.marks += 1
-        self._wake(lane)
-
-    def detour(self) -> Lane:
-        """Leave the fast path until the mailbox is ordinary again."""
-        if self.lane is None:
-            if self._idle is not None:
-                self._idle.append(self)
-                self._idle = None
-                self.lone = None
-            elif self.queue is None:
-                self._widen()
-            self.lane = self.lane or Lane()
-        return self.lane
+                self._marks += 1
+        if self._next is False:
+            self.rest()
 
     def rest(self) -> None:
-        """End a turn that did not come from the slot: go back in line, park, or go idle."""
-        lane = self.lane
+        """After a turn, or when parked: join the ready queue, park, or go idle."""
+        if self._waiters:
+            self._admit()
         ready = self.worker.ready
-        if lane is not None:
-            while lane.waiters and self._admits():
-                lane.waiters.popitem(last=False)[1]()
-            if lane.held or lane.closed:
-                if lane.urgent or (self.queue and not lane.held):
-                    ready.append(self)
-                else:
-                    lane.parked = True
-                    lane.urgent = None
-                    if not self.queue:
-                        self.queue = self._open = None
-                return
-            if lane.urgent or lane.marks or lane.waiters:
+        if self._queue:
+            self._open = None if self.closed else ready
+            self._next = False if self.held else None
+            if not self.held:
                 ready.append(self)
-                return
-            self.lane = None
-        if self.queue:
-            ready.append(self)
         else:
-            self.queue = self._open = None
-            self.lone = True
-            self._idle = ready
+            self._queue = self._open = None
+            self._next = not (self.held or self.closed)
+            self._idle = ready if self._next else None
 
-    def _widen(self) -> deque[Any]:
-        """Return the queue, making it if need be. The mailbox must not be idle."""
-        queue = self.queue
+    def _leave_fast_path(self) -> None:
+        """Make senders, and a turn that is under way, look at this mailbox's state again."""
+        if self._idle is not None:
+            self._idle, self._next = None, False
+        elif self._next:
+            self._use_queue()
+        self._open = None
+
+    def _use_queue(self) -> deque[Any]:
+        """Return the deque, with whatever was in the slot. The mailbox must not be idle."""
+        queue = self._queue
         if queue is None:
-            queue = self.queue = deque()
-            lane = self.lane
-            if lane is None or not lane.closed:
-                self._open = self.worker.ready
-            if lane is None:
-                lone, self.lone = self.lone, None
-                if lone is True:
-                    queue.append(self.slot)
-                    self.slot = None
-                else:
-                    self.signal(lone)
+            queue = self._queue = deque()
+            self._open = None if self.closed else self.worker.ready
+            if self._next is True:
+                queue.append(self._slot)
+                self._slot = self._next = None
+            elif self._next:
+                queue.extend((self, self._next))
+                self._marks, self._next = 1, None
         return queue
 
-    def _wake(self, lane: Lane) -> None:
-        if lane.parked:
-            lane.parked = False
-            self.worker.ready.append(self)
-
-    def _admits(self) -> bool:
+    def _has_space(self) -> bool:
         return self.closed or self.depth() < self.worker.config.actor_max_messages
 
-    def _enlist(self, waiter: tuple[object, Callable[[], object]]) -> None:
+    def _admit(self) -> None:
+        while self._waiters and self._has_space():
+            self._waiters.popitem(last=False)[1]()
+
+    def _add_waiter(self, waiter: tuple[object, Callable[[], object]]) -> None:
         key, callback = waiter
-        lane = self.lane
-        if (lane is None or not lane.waiters) and self._admits():
+        if not self._waiters and self._has_space():
             callback()
             return
-        lane = self.detour()
-        if lane.waiters is None:
-            lane.waiters = OrderedDict()
-        lane.waiters[key] = callback
+        self._use_queue()  # Only a turn from the deque ends in `rest`, which admits waiters.
+        self._waiters = self._waiters or OrderedDict()
+        self._waiters[key] = callback
 
-    def _delist(self, key: object) -> None:
-        if self.lane is not None and self.lane.waiters:
-            self.lane.waiters.pop(key, None)
+    def _drop_waiter(self, key: object) -> None:
+        if self._waiters:
+            self._waiters.pop(key, None)
 
 
-# The same slot, by the name that every route has.
-Mailbox._mailbox_worker = vars(Mailbox)["worker"]
+def push_all(worker: Inbox, targets: list[Any], items: Iterator[object]) -> None:
+    """Put each item of an envelope into its mailbox, or run it if it is an errand."""
+    ready = worker.ready
+    # A burst for one target is common, and can be moved in one piece once it has a deque.
+    burst = len(targets) > _BURST and targets.count(targets[0]) == len(targets)
+    for target, item in zip(targets, items):  # noqa: B905
+        if target._open is ready:
+            target._queue.append(item)
+            if burst:
+                target._queue.extend(items)
+            continue
+        try:
+            target.push(item)
+        except BaseException as error:
+            worker.abort(error)

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 from swactor_core import Address, Reply
-from swactor_core.lowlevel import Route, reply_route_of
+from swactor_core.lowlevel import Route, route_of
 
 
 class Bell(Route):
@@ -34,7 +34,7 @@ class Bell(Route):
         with suppress(IndexError):  # Popping is atomic, and decides who answers.
             reply = self._waiting.pop()
             if not reply.abandoned:
-                reply_route_of(reply).deliver(None)
+                route_of(reply).deliver(None)
 
 
 def bare(reply: Reply[None]) -> Reply[None]:

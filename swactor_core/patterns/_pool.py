@@ -202,7 +202,7 @@ class Pool(Actor[M]):
                 self._free.popleft()
             member.busy_until(member.route.when_caught_up)
             for reply in lowlevel.replies_in(msg):
-                member.busy_until(lowlevel.reply_route_of(reply).when_ended)
+                member.busy_until(lowlevel.route_of(reply).when_ended)
         elif not member.route.has_room():
             member.busy_until(member.route.when_room)
 

@@ -138,12 +138,22 @@ class Supervisor(Actor[Find]):
         self._advance(ctx)
 
     def on_drain(self, ctx: Ctx[Find]) -> None:
-        self._draining, self._timer = True, None
+        self._cancel_timer()
+        self._draining = True
         self._advance(ctx)
+
+    def on_stop(self, ctx: Ctx[Find], error: Exception | None) -> None:
+        self._cancel_timer()
+
+    def _cancel_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
 
     def handle(self, ctx: Ctx[Find], msg: Find) -> None:
         if msg is _DELAY_OVER:
             self._delay, self._timer = 0.0, None
+            self._budget.restarted(_now(ctx))
             self._advance(ctx)
         elif not isinstance(msg, Find):
             error = TypeError("a supervisor passes nothing on: get a child's address by its find")
@@ -179,11 +189,7 @@ class Supervisor(Actor[Find]):
             self._pause = None
 
     def _plan(self, ctx: Ctx[Find], failed: _Slot, error: Exception | None) -> None:
-        try:
-            now = ctx.now()
-        except CapabilityError:  # With no clock, `within` is endless.
-            now = 0.0
-        delay = self._budget.next_delay(now, ctx.random.uniform)
+        delay = self._budget.next_delay(_now(ctx), ctx.random.uniform)
         if delay is None:
             raise ActorFailedError(
                 f"the restarts are used up, and {failed.address!r} failed with {error!r}"
@@ -199,7 +205,7 @@ class Supervisor(Actor[Find]):
         if slot.state == "up":
             assert slot.address is not None
             slot.state, self._awaited = "stopping", slot
-            lowlevel.suspend(slot.address)
+            lowlevel.Delegate.suspend(slot.address)
 
     def _end(self, ctx: Ctx[Find], slot: _Slot) -> None:
         slot.state = "gone"
@@ -211,7 +217,7 @@ class Supervisor(Actor[Find]):
             return
         slot.state, self._awaited = "starting", slot
         if slot.address is not None:
-            lowlevel.revive(slot.address)
+            lowlevel.Delegate.revive(slot.address)
             return
         policy, child = lowlevel.Delegate(self._up, self._down), slot.child
         slot.address = ctx.spawn(slot.make, name=child.name, supervise=policy, worker=child._worker)
@@ -250,3 +256,10 @@ class Supervisor(Actor[Find]):
         if self._awaited is slot:
             self._awaited = None
         self._advance(ctx)
+
+
+def _now(ctx: Ctx[Find]) -> float:
+    try:
+        return ctx.now()
+    except CapabilityError:  # With no clock, `within` is endless.
+        return 0.0

@@ -7,7 +7,7 @@ from .. import Address, Reply, Runtime, lowlevel
 
 
 class _Recording(lowlevel.Route):
-    __slots__ = ("_messages",)
+    __slots__ = ("_messages", "serial")
 
     def __init__(self, messages: list[Any]) -> None:
         self.serial = 0
@@ -44,12 +44,12 @@ class Probe:
         Like any ask, it keeps the runtime from being idle until it has ended. Do not keep it in a
         variable if the test is to notice that the actor dropped it.
         """
-        lowlevel.check_open(self._runtime)
         return Reply(lowlevel.Ask(self._runtime, self._answered))
 
     def ask(self, to: Address[Any], make: Callable[..., Any], *args: Any) -> None:
         """Send `make(*args, reply)`. Unlike a bare `reply()`, it also fails if `to` ends first."""
-        lowlevel.ask(self._runtime, to, make, args, self._answered)
+        ask = lowlevel.Ask(self._runtime, self._answered)
+        ask.send(to, ask.prepare(make, args))
 
     def _answered(self, value: Any, error: Exception | None) -> None:
         if error is not None:

@@ -17,7 +17,7 @@ from swactor_core.lowlevel import route_of
 
 from .. import TrioRuntime
 from .._hosting import hosted
-from .._shelter import open_shelter
+from .._nursery import open_lasting_nursery
 from ._codec import Catalog, Entry, name_of
 from ._dial import open_tcp
 from ._errors import UnreachableError
@@ -273,7 +273,7 @@ async def open_node(
     check_options(messages, link_timeout, max_buffered)
     catalog, key = Catalog(messages), check_secret(secret)
     # Links outlive the actors, and workers end after them however the block is left.
-    async with open_shelter(LINKS) as nursery, contextlib.AsyncExitStack() as afterwards:
+    async with open_lasting_nursery(LINKS) as nursery, contextlib.AsyncExitStack() as afterwards:
         async with hosted(config, threaded, grace) as hosting:
             host = Host(hosting.runtime, catalog, max_buffered)
             node = Node(host, nursery, key, link_timeout, grace)

@@ -7,7 +7,7 @@ from typing import Any
 from unittest.mock import patch
 
 from swactor_core import Reply
-from swactor_core.lowlevel import ReplyRoute, reply_route_of
+from swactor_core.lowlevel import ReplyRoute, route_of
 
 
 @contextmanager
@@ -24,7 +24,7 @@ def collect_on_demand() -> Iterator[None]:
         if found is None:
             finalize(reply)
         else:
-            found.append(reply_route_of(reply))
+            found.append(route_of(reply))
 
     def on_collection(phase: str, _: object) -> None:
         nonlocal found

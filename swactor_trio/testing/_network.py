@@ -11,8 +11,8 @@ import trio
 
 from swactor_core.lowlevel import check_seconds
 
-from ._sockets import Socket
-from ._wires import Between, Machine, Wires, here
+from ._sockets import Machine, Socket
+from ._wires import Between, Wires, here
 
 Ts = TypeVarTuple("Ts")
 

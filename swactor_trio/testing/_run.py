@@ -21,10 +21,11 @@ from ._engine import SimulatedEngine
 from ._network import Network, network
 from ._outside import shut_out_the_machine
 from ._report import SimulationError, section, waiting_tasks
+from ._sockets import Machine
 from ._timeline import Timeline
 from ._trio_internals import scopes_of, seeded_scheduler
 from ._watchdog import Watchdog, all_tasks
-from ._wires import Machine, Wires, here
+from ._wires import Wires, here
 
 Expected = type[Exception] | tuple[type[Exception], ...]
 
@@ -145,7 +146,7 @@ class Run:
             machine.on_crash.pop(runtime, None)
             self._closed.append(self._open.pop(runtime))
 
-        lowlevel.when_closed(runtime, closed)
+        lowlevel.when_runtime(runtime, "closed", closed)
         return runtime
 
     def _observe(self, machine: Machine, event: Event) -> None:

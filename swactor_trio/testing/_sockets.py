@@ -12,15 +12,41 @@ import os
 import socket
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial, partialmethod
-from typing import TYPE_CHECKING, Any, NoReturn, Self
+from typing import Any, NoReturn, Protocol, Self
 
 import trio
 
-if TYPE_CHECKING:
-    from ._wires import Machine, Wires
+from ._outside import Refuse
+from ._timeline import Timeline
 
 _WINDOW = 256 << 10
+
+
+@dataclass(eq=False)
+class Machine:
+    """One life of a named part of the program, from its start to its crash."""
+
+    name: str
+    crashed: bool = False
+    on_crash: dict[object, Callable[[], object]] = field(default_factory=dict)
+
+
+class Wires(Protocol):
+    """What a socket needs of the network that it is on."""
+
+    timeline: Timeline
+    refuse: Refuse
+    on_progress: Callable[[], object]
+    sockets: dict[Socket, None]
+
+    def is_open(self, near: Socket, far: Socket) -> bool: ...
+    def latency(self, near: Socket, far: Socket) -> float: ...
+    def split(self, data: bytes) -> list[bytes]: ...
+    def claim(self, sock: Socket, address: Any) -> Any: ...
+    def release(self, sock: Socket) -> None: ...
+    def find(self, sock: Socket, address: Any) -> tuple[Machine, Any, Socket | None]: ...
 
 
 def failure(code: int) -> OSError:

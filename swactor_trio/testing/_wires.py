@@ -11,7 +11,7 @@ import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from random import Random
 from typing import Any, NoReturn
 
@@ -19,22 +19,13 @@ import trio
 
 from ..net._transport import TRANSPORT, Transport
 from ._outside import Refuse
-from ._sockets import Socket, failure
+from ._sockets import Machine, Socket, failure
 from ._timeline import Timeline, duration
 
 _LONGEST_LATENCY = 0.02
 _LOCAL, _ANY = "127.0.0.1", "0.0.0.0"
 _FIRST_IP = ipaddress.IPv4Address("127.1.0.1")
 _FREE_PORTS = range(49152, 65536)
-
-
-@dataclass(eq=False)
-class Machine:
-    """One life of a named part of the program, from its start to its crash."""
-
-    name: str
-    crashed: bool = False
-    on_crash: dict[object, Callable[[], object]] = field(default_factory=dict)
 
 
 here: ContextVar[Machine] = ContextVar("machine")

@@ -106,6 +106,7 @@ class World:
         self.runtime, self.engine, self.observed = runtime, engine, observed
         self.models, self.letters, self.replies, self.handles = [], [], [], []
         self.groups = {False: set(), True: set()}
+        self.timers = []
         self.published = 0  # Copies that have not been handled.
         self.fuel = FUEL
         if observed:
@@ -295,8 +296,9 @@ class Scripted(Actor):
         call.handle = ctx.spawn_blocking(id, call, then=then, pause=op.a, pinned=op.b)
 
     def do_timer(self, ctx, op, script, msg):
-        call, due = Call("timer"), ctx.now() + op.n % 3 + op.a
+        call, due = Call("ticker" if op.a else "timer"), ctx.now() + op.n % 3 + op.a
         self.calls.append(call)
+        self.world.timers.append(call)
 
         def tick(ctx, actor):
             assert (actor, call.over) == (self, False)

@@ -163,6 +163,7 @@ class Programs(RuleBasedStateMachine):
             self.settle()
         left = self.runtime.statistics()
         unhandled = sum(letter.state != "handled" for letter in self.world.letters)
+        unhandled += sum(call.kind == "timer" and not call.over for call in self.world.timers)
         assert left.dead_letters - left.late_replies == unhandled + self.world.published
         assert all(len(probe.messages) == 1 for probe, _ in self.asks)
         assert all(reply.abandoned for reply in self.world.replies)

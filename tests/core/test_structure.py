@@ -25,19 +25,11 @@ def within(module, *packages):
     return any(module == each or module.startswith(each + ".") for each in packages)
 
 
-def running_nodes(node):
-    """The nodes under `node`, but for those under `if TYPE_CHECKING`."""
-    typing_only = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
-    for child in node.orelse if typing_only else ast.iter_child_nodes(node):
-        yield child
-        yield from running_nodes(child)
-
-
 def imports(module, source=None):
     """Each imported module, and the name taken from it, if any."""
     path = FILES[module]
     package = module if path.name == "__init__.py" else module.rpartition(".")[0]
-    for node in running_nodes(ast.parse(source or path.read_text("utf-8"))):
+    for node in ast.walk(ast.parse(source or path.read_text("utf-8"))):
         if isinstance(node, ast.Import):
             yield from ((alias.name, None) for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -56,10 +48,15 @@ def edges(*packages):
     return [(m, to) for m in FILES if within(m, *packages) for to, _ in IMPORTS[m]]
 
 
-def test_imports_are_read_wherever_they_run():
+def test_imports_are_read_wherever_they_stand():
     source = "if TYPE_CHECKING:\n import a\ndef f():\n from .. import _actor, Actor\n import b"
     found = list(imports("swactor_core._worker.worker", source))
-    assert found == [("swactor_core._actor", None), ("swactor_core", "Actor"), ("b", None)]
+    assert found == [
+        ("a", None),
+        ("swactor_core._actor", None),
+        ("swactor_core", "Actor"),
+        ("b", None),
+    ]
 
 
 def test_no_import_cycle():
@@ -71,9 +68,12 @@ def layer(module):
     """Values and contracts are the core's other top-level modules."""
     layers = [
         ["_context", "_actor"],
+        ["_fields"],
         ["_worker"],
+        ["_system"],
         ["_services"],
-        ["_lifecycle", "_statistics", "_recorder"],
+        ["_lifecycle"],
+        ["_observe"],
         ["_wiring", "_runtime"],
         ["lowlevel", ""],
         ["patterns", "testing"],
@@ -124,12 +124,22 @@ def test_importing_the_core_loads_no_event_loop_and_the_engine_no_network():
 
 
 PURE = {
-    *("__future__", "abc", "bisect", "collections", "contextlib", "contextvars", "dataclasses"),
+    *(
+        "__future__",
+        "abc",
+        "bdb",
+        "bisect",
+        "collections",
+        "contextlib",
+        "contextvars",
+        "dataclasses",
+    ),
     *("enum", "functools", "gc", "heapq", "inspect", "itertools", "json", "logging", "math"),
     *("operator", "outcome", "random", "reprlib", "swactor_core", "threading", "traceback"),
     *("types", "typing", "weakref", "hashlib", "uuid"),
 }
 ONLY = {
+    "bdb": {"BdbQuit"},
     "threading": {"Lock", "RLock", "local", "get_ident"},
     "random": {"Random"},
     "uuid": {"UUID"},
@@ -141,7 +151,7 @@ def test_the_core_does_no_io_reads_no_clock_starts_no_thread_and_keeps_no_global
     tree = ast.parse(FILES[module].read_text("utf-8"))
     used = list(IMPORTS[module])
     assert {to.partition(".")[0] for to, _ in used} <= PURE
-    for node in running_nodes(tree):
+    for node in ast.walk(tree):
         assert not isinstance(node, ast.Global)
         if isinstance(node, ast.Attribute) and isinstance(node.value, ast.Name):
             used.append((node.value.id, node.attr))
@@ -166,7 +176,7 @@ EXPORTS = {
         Outbox""",
 }
 AT_LEAST = {
-    "swactor_core.lowlevel": "Engine Clock Capability Worker Route SHIELDED ask when_idle",
+    "swactor_core.lowlevel": "Engine Clock Capability Worker Route Ask shield when_idle",
     "swactor_core.patterns": "Supervisor Pool",
     "swactor_core.testing": "StepEngine VirtualClock Probe",
     "swactor_trio.net": "open_node Node Peer",

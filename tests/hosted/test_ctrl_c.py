@@ -94,6 +94,27 @@ async def test_bookkeeping_is_shielded_from_ctrl_c_and_user_code_is_not():
     assert (bookkeeping, user_code) == ([True] * 4, [False] * 6)
 
 
+async def test_protection_that_a_user_has_set_stays():
+    seen = {}
+
+    class Mixin:
+        @trio.lowlevel.enable_ki_protection
+        def careful(self, ctx, msg):
+            seen[msg] = currently_ki_protected()
+
+    class Mixed(Mixin, Bare):
+        def handle(self, ctx, msg):
+            seen["handle"] = currently_ki_protected()
+            self.careful(ctx, "called")
+            self.handle = self.careful
+
+    async with open_runtime() as runtime:
+        actor = runtime.spawn(Mixed)
+        for msg in (None, "as the handler"):
+            runtime.send_to(actor, msg)
+    assert seen == {"handle": False, "called": True, "as the handler": True}
+
+
 async def test_every_task_of_the_runtimes_own_is_shielded():
     def begin(ctx):
         ctx.send_every(60, id)

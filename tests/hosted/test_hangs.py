@@ -2,6 +2,7 @@
 
 import gc
 import traceback
+from functools import partial
 
 import pytest
 import trio
@@ -36,8 +37,19 @@ def no_collector():
     gc.enable()
 
 
+def answer_later(reply, ctx, result):
+    ctx.send(reply, result.unwrap())
+
+
+def answer_all(batch, ctx, result):
+    for request in batch:
+        ctx.send(request["reply"], result.unwrap())
+
+
 HOLDERS = {
     "closure": lambda c, r: c.spawn_task(raise_later, then=lambda c, x: c.send(r, x.unwrap())),
+    "partial": lambda c, r: c.spawn_task(raise_later, then=partial(answer_later, r)),
+    "batch": lambda c, r: c.spawn_task(raise_later, then=partial(answer_all, [{"reply": r}])),
     "task": lambda c, r: c.spawn_task(raise_later, r),
     "blocking call": lambda c, r: c.spawn_blocking(divmod, r, 0),
 }
@@ -45,15 +57,33 @@ HOLDERS = {
 
 @pytest.mark.parametrize("policy", [Stop(), Restart(), Resume()], ids=repr)
 @pytest.mark.parametrize("holder", HOLDERS)
-async def test_a_kept_error_keeps_no_reply(holder, policy, no_collector, monkeypatch):
-    monkeypatch.setattr("logging.Logger.callHandlers", ignore)  # pytest's handlers keep records.
+async def test_an_ask_hears_of_the_failure_of_whatever_held_its_reply(
+    holder, policy, no_collector, caplog
+):
+    """The observer keeps the error, and pytest keeps the log record."""
     async with open_runtime() as runtime:
         events = []
         runtime.subscribe(events.append)
-        back = runtime.spawn(Doer, HOLDERS[holder], supervise=policy)
+        back = runtime.spawn(Doer, HOLDERS[holder], supervise=policy, name="back")
         front = runtime.spawn(Doer, lambda ctx, reply: ctx.send(back, reply))
-        with trio.fail_after(10), pytest.raises(AskFailedError, match="dropped unanswered"):
+        with trio.fail_after(10), pytest.raises(AskFailedError, match="'back' failed") as caught:
             await runtime.ask(front, bare)
+    assert caught.value.__cause__ is caplog.records[0].exc_info[1]
+
+
+async def test_a_failed_continuation_leaves_the_replies_in_its_actors_state_alone():
+    waiting = []
+
+    def handle(ctx, reply):
+        def fail(ctx, _):
+            ctx.spawn_task(trio.sleep, 0, then=lambda ctx, _: ctx.send(waiting.pop(), "answer"))
+            raise OSError(len(waiting))
+
+        waiting.append(reply)
+        ctx.spawn_task(trio.sleep, 0, then=fail)
+
+    async with open_runtime() as runtime:
+        assert await runtime.ask(runtime.spawn(Doer, handle, supervise=Resume()), bare) == "answer"
 
 
 async def test_a_kept_error_still_says_where_it_came_from():

@@ -217,11 +217,11 @@ async def test_each_side_learns_of_a_wrong_version(nursery):
     listeners = await trio.open_tcp_listeners(0, host=HOST)
     await nursery.start(trio.serve_listeners, from_the_future, listeners)
     async with a_node() as node:
-        with pytest.raises(ProtocolError, match="version 9, not 1"):
+        with pytest.raises(ProtocolError, match="version 9, not 2"):
             await node.connect(*listeners[0].socket.getsockname())
         async with await trio.open_tcp_stream(HOST, await node.listen()) as stream:
             await stream.send_all(b"swactor\x09" + bytes(32))
-            assert (await stream.receive_some()).startswith(b"swactor\x01")
+            assert (await stream.receive_some()).startswith(b"swactor\x02")
             assert await stream.receive_some() == b""
 
 

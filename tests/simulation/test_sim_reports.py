@@ -101,7 +101,9 @@ def test_a_failure_in_on_stop_fails_the_run_since_no_policy_meets_it():
 def test_a_deadlock_says_who_waits_for_whom():
     def call(other):
         def ask(ctx):
-            ctx.ask(other, lambda reply: lambda c: c.send(reply, 0), then=print, pause=True)
+            # With a timeout that is never reached, or the runtime would fail the cycle itself.
+            options = {"then": print, "pause": True, "timeout": float("inf")}
+            ctx.ask(other, lambda reply: lambda c: c.send(reply, 0), **options)
 
         return ask
 

@@ -54,7 +54,7 @@ async def a_runtime_runs_actors_and_shuts_down(trial: Trial) -> None:
     first = runtime.spawn(_Stage, trial, runtime.spawn(_Stage, trial, probe.address))
     for number in range(10):
         runtime.send_to(first, number)
-    lowlevel.when_closed(runtime, closed.set)
+    lowlevel.when_runtime(runtime, "closed", closed.set)
     trial.cleanup.callback(lowlevel.abort, runtime)
     runtime.run()
     runtime.shutdown()

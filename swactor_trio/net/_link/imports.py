@@ -8,7 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 from swactor_core import Address, AskFailedError, DeadLetterReason, Reply
-from swactor_core.lowlevel import Cancel, Route, dead_letter, reply_route_of, route_of
+from swactor_core.lowlevel import Cancel, Route, dead_letter, route_of
 
 from ..._shield import shielded
 from .._errors import MessageError
@@ -91,9 +91,9 @@ class Imports:
                 continue
             if taken:
                 ended = partial(self._withdraw, self.asks, wire.Abandon, references[index][1])
-                reply_route_of(address).when_ended(ended)
+                route_of(address).when_ended(ended)
             else:
-                reply_route_of(address).fail(session.unreachable())
+                route_of(address).fail(session.unreachable())
         if not taken:
             dead_letter(session.runtime, Address(to), msg, DeadLetterReason.UNREACHABLE)
 
@@ -120,12 +120,12 @@ class Imports:
             if frame.why is not None or error is None:
                 cause, error = error, AskFailedError(f"on {self._session.name}: {frame.why}")
                 error.__cause__ = cause
-            reply_route_of(reply).fail(error)
+            route_of(reply).fail(error)
 
     def fail_asks(self, why: str) -> None:
         """Give up on every answer that this node waits for."""
         for reply in self.asks.copy().values():
-            reply_route_of(reply).fail(AskFailedError(why))
+            route_of(reply).fail(AskFailedError(why))
 
     def on_forget(self, frame: wire.Forget) -> None:
         # Dropping ours fails the ask, unless another actor or node still holds the reply.
@@ -208,7 +208,7 @@ class Imports:
             for table in (self.asks, self.watches, self.held):
                 table.clear()
         for reply in asks:
-            reply_route_of(reply).fail(self._session.unreachable())
+            route_of(reply).fail(self._session.unreachable())
         for _, watcher in watches:
             watcher(self._session.unreachable())
         self.serve_all()

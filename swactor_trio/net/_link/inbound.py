@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import DecodeError, Raw
 
 from swactor_core import Address, AskFailedError, DeadLetterReason, Reply, RuntimeClosedError
-from swactor_core.lowlevel import Ask, Route, dead_letter, reply_route_of
+from swactor_core.lowlevel import Ask, Route, dead_letter, route_of
 
 from ..._shield import shielded
 from .._errors import MessageError, ProtocolError, as_text
@@ -18,8 +18,6 @@ from .session import Session
 
 class RemoteAsk(Ask):
     """Stands in for a reply of the peer's. However it ends, the peer is told."""
-
-    __slots__ = ("_id", "_imports", "_replies", "direct", "session")
 
     def __init__(
         self, session: Session, imports: Imports, replies: dict[int, "RemoteAsk"], id: int
@@ -34,21 +32,22 @@ class RemoteAsk(Ask):
         except RuntimeClosedError as error:
             _tell_peer(session, replies, id, None, AskFailedError(str(error)))
 
-    def deliver(self, msg: Any, error: Exception | None = None) -> Any:
+    def deliver(self, msg: Any) -> None:  # type: ignore[override]
         """Encode an answer during the send, so that its sender hears of a refusal too."""
-        if error is not None or self.ended:
-            return super().deliver(msg, error)
+        if self.ended:
+            self.settle(msg)
+            return
         try:
             data, addresses = self.session.codec.encode(msg)
             self._imports.check(data)
         except MessageError as refusal:
             self.fail(refusal)
             raise
-        if not self.cancel():
-            return super().deliver(msg)
+        if not self.abandon():
+            self.settle(msg)
+            return
         self._replies.pop(self._id, None)
         self._imports.send(self, msg, addresses, lambda to: wire.Answer(self._id, to, Raw(data)))
-        return True
 
     def forgotten(self) -> None:
         if self.direct:
@@ -57,7 +56,7 @@ class RemoteAsk(Ask):
             self.session.portal.soon(self._forget)
 
     def _forget(self) -> None:
-        if self.cancel():
+        if self.abandon():
             self._replies.pop(self._id, None)
             self.session.output.push(wire.Forget(self._id))
 
@@ -104,7 +103,7 @@ class Inbound:
         addresses = self._resolve(frame.references)
         if frame.ask is not None:
             reply = addresses[frame.ask] if frame.ask < len(addresses) else None
-            ask = reply_route_of(reply) if isinstance(reply, Reply) else None
+            ask = route_of(reply) if isinstance(reply, Reply) else None
             if not isinstance(ask, RemoteAsk):
                 raise ProtocolError("the peer sent an ask with no reply")
             ask.direct = True
@@ -125,7 +124,7 @@ class Inbound:
         self.messages += 1
         reply = self._imports.end_ask(frame.reply)
         if reply is not None:
-            route = reply_route_of(reply)
+            route = route_of(reply)
             if self._session.kin and route.detached:
                 self.detached_answers += 1
             try:
@@ -135,12 +134,12 @@ class Inbound:
 
     def on_abandon(self, frame: wire.Abandon) -> None:
         if (ask := self.replies.pop(frame.reply, None)) is not None:
-            ask.cancel()
+            ask.abandon()
 
     def lose(self) -> None:
         """Give up the replies that the peer waited for."""
         for ask in self.replies.copy().values():
-            ask.cancel()
+            ask.abandon()
         self.replies.clear()
 
     def _resolve(self, references: wire.References) -> list[Address[Any]]:
@@ -163,5 +162,5 @@ class Inbound:
         session.host.complain("refused a message from %s: %s", session.name, error)
         for address in carried:
             if isinstance(address, Reply):
-                reply_route_of(address).fail(error)
+                route_of(address).fail(error)
         dead_letter(session.runtime, Address(to), msg, DeadLetterReason.REFUSED)

@@ -131,7 +131,7 @@ class Link:
                     if type(msg) is Packed:
                         batch = wire.unpack(msg)
                         assert isinstance(batch, wire.Batch)
-                        self.session.bury_batch(route, batch.messages)
+                        self.session.report_unsent(route, batch.messages)
                         await trio.lowlevel.checkpoint()
                     else:
                         dead_letter(self.runtime, Address(route), msg, DeadLetterReason.UNREACHABLE)

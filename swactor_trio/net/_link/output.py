@@ -36,7 +36,7 @@ class Packed(bytearray):
 class Target(Route):
     """What the queue needs of a remote route, and the credit that the route has used."""
 
-    __slots__ = ("id", "run", "used_bytes", "used_messages")
+    __slots__ = ("id", "run", "serial", "used_bytes", "used_messages")
 
     def __init__(self, id: int) -> None:
         self.id = id

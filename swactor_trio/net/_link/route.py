@@ -90,7 +90,7 @@ class RemoteRoute(Target):
         if (self._output.current is not self or len(run) >= MAX_BATCH) and (
             refused := self._output.turn_to(self)
         ):
-            self.session.bury_batch(self, msgpack.encode(refused))
+            self.session.report_unsent(self, msgpack.encode(refused))
 
     def request(self, msg: Any, ask: ReplyRoute) -> None:
         self._post(msg, *self.session.codec.encode(msg), ask)
@@ -114,7 +114,7 @@ class RemoteRoute(Target):
             probe.deliver(None)
         else:
             self._tables.service.request(("catch up", Address(self), Reply(probe)), probe)
-        return probe.cancel
+        return probe.abandon
 
     def has_room(self) -> bool:
         return not self.waiters and self.has_credit()

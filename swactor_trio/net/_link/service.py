@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from swactor_core import Address, Policy, Reply
-from swactor_core.lowlevel import Route, reply_route_of, route_of
+from swactor_core.lowlevel import Route, route_of
 
 from ... import TrioRuntime
 from .._errors import MessageError
@@ -33,16 +33,16 @@ class Service(Route):
     def deliver(self, msg: Any) -> None:
         match msg:
             case ("lookup", str(name), Reply() as reply):
-                reply_route_of(reply).deliver(self._names.get(name))
+                route_of(reply).deliver(self._names.get(name))
             case ("spawn", str(name), tuple(args), Reply() as reply):
                 try:
                     address = self._spawn(name, args)
                 except Exception as error:
-                    reply_route_of(reply).fail(error)
+                    route_of(reply).fail(error)
                 else:
-                    reply_route_of(reply).deliver(address)
+                    route_of(reply).deliver(address)
             case ("catch up", Address() as address, Reply() as reply):
-                route_of(address).when_caught_up(lambda: reply_route_of(reply).deliver(None))
+                route_of(address).when_caught_up(lambda: route_of(reply).deliver(None))
             case _:
                 raise MessageError("a node itself takes only the requests that the protocol lists")
 

@@ -81,7 +81,7 @@ class Session:
     def decode_error(self, data: Raw) -> Exception | None:
         return None if data == wire.NO_ERROR else self.codec.decode_error(data)
 
-    def bury_batch(self, to: Route, messages: Raw | bytes) -> None:
+    def report_unsent(self, to: Route, messages: Raw | bytes) -> None:
         """Make dead letters of messages that now exist only in their encoded form."""
         good, bad = self.host.catalog.own.decode_batch(messages)
         for msg in (*good, *(bytes(raw) for raw, _ in bad)):

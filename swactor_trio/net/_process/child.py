@@ -12,7 +12,7 @@ import threading
 import msgspec
 import trio
 
-from ..._shelter import open_shelter
+from ..._nursery import open_lasting_nursery
 from .._errors import as_text
 from .._node import open_node
 from .._peer import Peer
@@ -107,13 +107,13 @@ async def _run(launch: Launch, sock: socket.socket, reporter: Reporter, signalle
     with trio.open_signal_receiver(signal.SIGTERM) as signals, trio.CancelScope() as scope:
         # This writes from C, so the parent hears of the signal whatever the interpreter is doing.
         faulthandler.register(signal.SIGTERM, signalled, all_threads=False, chain=True)
-        async with open_shelter("swactor worker") as shelter:
-            shelter.start_soon(end_on_signal)
+        async with open_lasting_nursery("swactor worker") as nursery:
+            nursery.start_soon(end_on_signal)
             async with open_node(messages=messages, max_buffered=launch.max_buffered) as node:
                 await setup(node, *node._host.catalog.own.decode(launch.arguments))
                 stream = trio.SocketStream(trio.socket.from_stdlib_socket(sock))
                 link = await node._open_link(stream, "the parent process", False, launch.secret)
-                orders = Orders(node.runtime, node._family, link, shelter)
-                shelter.start_soon(end_with_link, node._adopt(link))
+                orders = Orders(node.runtime, node._family, link, nursery)
+                nursery.start_soon(end_with_link, node._adopt(link))
                 await orders.dismissed.wait()
     return not scope.cancel_called

@@ -61,8 +61,8 @@ class Family:
         self._draining = self._just_settled = self._given_up = False
         self._closed = trio.Event()
         lowlevel.gate_shutdown(runtime, self._gate)
-        lowlevel.when_shutdown(runtime, partial(runtime._portal.call, self._begin))
-        lowlevel.when_closed(runtime, partial(runtime._portal.call, self._closed.set))
+        lowlevel.when_runtime(runtime, "ending", partial(runtime._portal.call, self._begin))
+        lowlevel.when_runtime(runtime, "closed", partial(runtime._portal.call, self._closed.set))
 
     # Starting.
 
@@ -140,8 +140,8 @@ class Family:
         """Wait for an ask that a worker has put to a third node, which may yet answer."""
         for link in self._links():
             for reply in () if link.session.kin else link.imports.asks.copy().values():
-                ask = lowlevel.reply_route_of(reply)
-                if isinstance(ask, RemoteAsk) and ask.session.kin and ask.direct and not ask.ended:
+                ask = lowlevel.route_of(reply)
+                if isinstance(ask, RemoteAsk) and ask.session.kin and ask.direct and ask.waiting:
                     break
             else:
                 continue

@@ -48,7 +48,7 @@ class Orders:
             self._retry = retry
             return False
         for reply in self._link.imports.asks.values():
-            lowlevel.reply_route_of(reply).when_ended(retry)
+            lowlevel.route_of(reply).when_ended(retry)
             return False
         return True
 

@@ -1,18 +1,19 @@
 """Watches the workers while a trace is on."""
 
 import reprlib
+from collections.abc import Callable
 from dataclasses import fields, is_dataclass
 from typing import Any
 
-from ._address import Address, Route
-from ._services.asks import Ask
-from ._services.cell import Cell
-from ._services.handles import Owned
-from ._services.system import System
-from ._services.timers import Timer
-from ._trace import Trace, TraceEntry
-from ._worker.mailbox import Signal
-from ._worker.worker import run_item
+from .._address import Address, Route
+from .._services.asks import Ask
+from .._services.cell import Cell
+from .._services.timers import Timer
+from .._services.work import InLine, Work
+from .._system import System
+from .._worker.mailbox import Signal
+from .._worker.worker import Runnable, run_item
+from .trace import Trace, TraceEntry
 
 OUTSIDE = "outside"
 
@@ -52,7 +53,7 @@ class _Sent(Signal):
 
     __slots__ = ("message", "sender")
 
-    is_mail = True
+    is_message = True
 
     def __init__(self, sender: str, message: Any) -> None:
         self.sender = sender
@@ -62,13 +63,13 @@ class _Sent(Signal):
         run_item(cell, False, self.message)
 
     def discard(self, cell: Cell, /) -> None:
-        cell.refuse(self.message)
+        cell.worker.owner.refuse(cell, self.message)
 
 
 class Recorder:
     """Takes the workers off their fast path, and writes each message to the open traces."""
 
-    def __init__(self, system: System) -> None:
+    def __init__(self, system: System[Cell]) -> None:
         self.traces: list[Trace] = []
         self._system = system
         self._summary = _Summary()
@@ -88,9 +89,19 @@ class Recorder:
 
     def run(self, cell: Cell, is_signal: bool, item: Any, /) -> None:
         about = self._about(cell, item) if is_signal else (OUTSIDE, self._text(item))
+        self._record(cell, about, run_item, cell, is_signal, item)
+
+    def resume(self, runnable: Runnable, /) -> None:
+        cell = runnable.cell
+        assert isinstance(cell, Cell)
+        self._record(cell, self._about_work(runnable), runnable.resume)
+
+    def _record(
+        self, cell: Cell, about: tuple[str, str] | None, run: Callable[..., None], *args: object
+    ) -> None:
         start = self._system.now()
         try:
-            run_item(cell, is_signal, item)
+            run(*args)
         finally:
             end, index, name = self._system.now(), cell.worker.index, cell.describe()
             entries = (
@@ -110,11 +121,14 @@ class Recorder:
         if isinstance(signal, Ask):
             asker = signal.asker
             return OUTSIDE if asker is None else asker.describe(), self._text(signal.message)
-        if not isinstance(signal, Owned) or signal.life is None or signal.cancelled:
-            return None
-        if isinstance(signal, Timer):
+        if isinstance(signal, Timer) and not signal.cancelled:
             return cell.describe(), f"timer {self._text(signal.message)}"
-        return cell.describe(), f"then of {signal.describe()}"
+        return self._about_work(signal.work) if isinstance(signal, InLine) else None
+
+    def _about_work(self, work: Runnable) -> tuple[str, str] | None:
+        if not isinstance(work, Work) or work.pending is None or work.cancelled:
+            return None
+        return work.cell.describe(), f"then of {work.waits_for()}"
 
     def _text(self, msg: Any) -> str:
         try:

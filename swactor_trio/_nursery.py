@@ -9,7 +9,7 @@ from trio.lowlevel import enable_ki_protection
 
 @asynccontextmanager
 @enable_ki_protection
-async def open_shelter(name: str) -> AsyncIterator[trio.Nursery]:
+async def open_lasting_nursery(name: str) -> AsyncIterator[trio.Nursery]:
     """Open a nursery whose tasks are cancelled when the block has ended, and not along with it.
 
     The block's exception comes out as itself, not in a group.

@@ -13,6 +13,17 @@ from types import FrameType, FunctionType, TracebackType
 from .._checks import suspends
 
 
+def prepare_for_log(error: BaseException) -> None:
+    """Replace the first frame, which is the runtime's own, by one that holds nothing.
+
+    A log handler may keep its record, and so the first link of the traceback. `drop_frames` can
+    cut the rest off from that link, but cannot change the link's own frame.
+    """
+    if (first := error.__traceback__) is not None:
+        blank = _stand_in(first.tb_frame)
+        error.__traceback__ = TracebackType(first.tb_next, blank, -1, first.tb_lineno or 0)
+
+
 def drop_frames(error: BaseException) -> None:
     """Leave an error, and those behind it, with tracebacks that only name files and lines."""
     seen: set[int] = set()
@@ -34,6 +45,8 @@ def drop_frames(error: BaseException) -> None:
             if not suspends(frame.f_code):
                 with suppress(RuntimeError):  # It is still running.
                     frame.clear()
+        if each.__traceback__ is not None and hollow is not None:
+            each.__traceback__.tb_next = hollow.tb_next
         each.__traceback__ = hollow
 
 

@@ -4,9 +4,18 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
-from ._address import Address
-from ._services.cell import DOWN, DRAINING, ENDING, Cell, Life
-from ._services.system import ASK, DAEMON, TIMER, WORK, System
+from .._address import Address
+from .._lifecycle.end import ending_child
+from .._lifecycle.supervision import History
+from .._services.asks import Taken
+from .._services.cell import Cell
+from .._services.stash import Stash
+from .._services.tasks import Task
+from .._services.timers import Timers
+from .._services.work import pauses_of, work_of
+from .._stages import DOWN, DRAINING, ENDING, STOPPING
+from .._system import ASK, FREE, WORK, System
+from .reports import Reports
 
 _MOST_NAMED = 5
 _MOST_INDENT = 32
@@ -82,16 +91,21 @@ class ActorInfo:
         return f"{self.address._route.describe()} on worker {self.worker}: {', '.join(parts)}"
 
 
-def statistics(system: System) -> Statistics:
+def statistics(system: System[Cell], reports: Reports) -> Statistics:
     workers = []
+    daemons = timers = 0
     for worker in system.workers:
         cells = system.actors.on_worker(worker.index)
+        for cell in cells:
+            if cell.records:
+                daemons += sum(type(each) is Task and each.weight == FREE for each in work_of(cell))
+                timers += len(record.all()) if (record := cell.find(Timers)) else 0
         queued, inbox = sum(cell.depth() for cell in cells), len(worker.envelope.items) // 2
         workers.append(
             WorkerStatistics(len(cells), len(worker.ready), queued, inbox, worker.handled)
         )
     tally = [sum(column) for column in zip(*system.tallies, strict=True)]
-    counts = system.reports.counts
+    counts = reports.counts
     return Statistics(
         workers=tuple(workers),
         actors=sum(each.actors for each in workers),
@@ -99,8 +113,8 @@ def statistics(system: System) -> Statistics:
         handled=sum(each.handled for each in workers),
         asks=tally[ASK] + len(system.outside_asks),
         work=tally[WORK],
-        daemons=tally[DAEMON],
-        timers=tally[TIMER],
+        daemons=daemons,
+        timers=timers,
         dead_letters=counts["dead_letters"],
         late_replies=counts["late_replies"],
         failures=counts["failures"],
@@ -108,12 +122,11 @@ def statistics(system: System) -> Statistics:
     )
 
 
-def actors(system: System) -> list[ActorInfo]:
-    blank = Life([])
-    return [_info(cell, cell.life or blank) for cell in system.actors.everyone()]
+def actors(system: System[Cell]) -> list[ActorInfo]:
+    return [_info(cell) for cell in system.actors.everyone()]
 
 
-def dump(system: System) -> str:
+def dump(system: System[Cell]) -> str:
     infos = actors(system)
     alive = {info.address for info in infos}
     children: dict[Address[Any] | None, list[ActorInfo]] = {}
@@ -128,31 +141,30 @@ def dump(system: System) -> str:
     return "\n".join(lines)
 
 
-def _info(cell: Cell, life: Life) -> ActorInfo:
-    waiting = [handle.describe() for handle in list(life.handles) if handle.kind >= ASK]
-    if (child := life.ending_child) is not None:
+def _info(cell: Cell) -> ActorInfo:
+    waiting = [work.waits_for() for work in work_of(cell) if work.weight >= ASK]
+    if (child := ending_child(cell)) is not None:
         waiting.append(f"child {child.describe()}")
     parent = cell.parent
     return ActorInfo(
-        address=cell.address(),
-        parent=parent.address() if parent else None,
-        name=life.name,
+        address=Address(cell),
+        parent=Address(parent) if parent else None,
+        name=cell.name,
         type=cell.kind.name,
         worker=cell.worker.index,
-        state=_state(life),
+        state=_state(cell),
         queued=cell.depth(),
-        stashed=len(life.stash or ()),
-        restarts=life.restarts,
-        unanswered=len(life.taken or ()),
+        stashed=len(stash.entries) if (stash := cell.find(Stash)) else 0,
+        restarts=history.restarts if (history := cell.find(History)) else 0,
+        unanswered=len(taken.asks) if (taken := cell.find(Taken)) else 0,
         waiting_for=tuple(waiting),
     )
 
 
-def _state(life: Life) -> str:
-    if life.stage == DOWN:
-        return "restarting"
-    if life.stage >= ENDING:
-        return "ending"
-    if life.stage == DRAINING:
-        return "draining"
-    return "stopping" if life.stopping else "paused" if life.pauses else "running"
+def _state(cell: Cell) -> str:
+    stage = cell.stage
+    if stage >= ENDING:
+        return "restarting" if stage is DOWN else "ending"
+    if stage >= STOPPING:
+        return "draining" if stage is DRAINING else "stopping"
+    return "paused" if pauses_of(cell) else "running"

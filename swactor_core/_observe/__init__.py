@@ -1,0 +1,1 @@
+"""Seeing inside: the log and events, statistics, and traces."""
