@@ -193,6 +193,17 @@ def test_a_worker_inherits_options_and_what_it_prints_outlasts_a_kill(tmp_path):
         assert process.communicate()[0] == f"{inherited}\nlast"
 
 
+def test_the_lines_that_several_workers_print_do_not_mix(tmp_path):
+    body = """
+        runs = [(await start(node))[1] for _ in range(2)]
+        async with trio.open_nursery() as nursery:
+            for run in runs:
+                nursery.start_soon(run, "[print(*'abcdefgh', sep='-') for _ in range(3000)]")
+    """
+    with program(tmp_path, body) as process:
+        assert process.communicate()[0].splitlines() == ["a-b-c-d-e-f-g-h"] * 6000
+
+
 async def test_large_arguments_pass_under_a_default_socket_timeout():
     socket.setdefaulttimeout(5)
     try:

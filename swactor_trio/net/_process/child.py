@@ -1,13 +1,17 @@
 """The program that a worker process runs."""
 
+import builtins
 import faulthandler
 import fcntl
+import functools
+import io
 import os
 import select
 import signal
 import socket
 import sys
 import threading
+from typing import Any
 
 import msgspec
 import trio
@@ -26,6 +30,7 @@ def main() -> None:
     for fd in fds:
         os.set_inheritable(fd, False)
     _die_with_parent()
+    _print_in_one_piece()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # The parent may be ignoring it.
     reporter = Reporter(report_fd)
     with socket.socket(fileno=link_fd) as sock:
@@ -62,6 +67,24 @@ def _die_with_parent() -> None:
         os.killpg(0, signal.SIGKILL)
 
     threading.Thread(target=watch, name="swactor lifeline", daemon=True).start()
+
+
+def _print_in_one_piece() -> None:
+    """Keep the lines of several workers from mixing.
+
+    Output is unbuffered, since a kill would lose even the unfinished line in a line buffer. But
+    then `print` makes a write for each argument, each separator and the newline.
+    """
+    in_pieces = builtins.print
+
+    @functools.wraps(in_pieces)
+    def print(*values: object, file: Any = None, flush: bool = False, **options: Any) -> None:
+        if file is None or file is sys.__stdout__ or file is sys.__stderr__:
+            in_pieces(*values, file=(text := io.StringIO()), **options)
+            values, options = (text.getvalue(),), {"end": ""}
+        in_pieces(*values, file=file, flush=flush, **options)
+
+    builtins.print = print  # type: ignore[assignment]
 
 
 def _spare_forks() -> None:
