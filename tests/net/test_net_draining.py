@@ -125,6 +125,19 @@ async def test_every_job_passes_a_pipeline_that_is_left_at_once(stages, threaded
     assert caplog.text == ""
 
 
+async def test_after_wait_idle_a_worker_that_is_closed_early_has_had_every_job():
+    got = []
+    async with a_node() as node:
+        child = await node.start_process(setup)
+        batcher = await child.spawn(Batcher, node.runtime.spawn(Sink, got))
+        stage = node.runtime.spawn(Stage, batcher, 0.01)
+        for n in range(5):
+            node.runtime.send_to(stage, n)
+        await node.runtime.wait_idle()
+        await child.aclose()
+    assert got == list(range(5))
+
+
 async def test_a_worker_waits_for_a_stage_that_is_quiet_for_long():
     got = []
     async with a_node() as node:
