@@ -37,6 +37,8 @@ _ANSWERS: dict[str, Callable[..., int]] = {
     "parallel": _pairs,
     "timer_lateness": _pairs,
     "remote_ask": lambda n, size, *_: n * size,
+    "array": lambda n, size: n * size,
+    "array_over_pipe": lambda n, size: n * size,
     "pool": lambda n, _: n * _sum_below(CRUNCH) + CRUNCH * _sum_below(n),
     "timers": lambda n, keep: sum(range(0, n, keep)),
     "publish": lambda n: n // ROUNDS * _sum_below(ROUNDS),
@@ -186,6 +188,9 @@ TARGETS = [
     _row("remote-ask", "Remote ask, one at a time", "remote_ask", 5 * K, 10, **_FAR_ASKS).aim(
         "casty", 2, 4
     ),
+    _row("array", "A 64 MiB array to a worker process", "array", 5, 64 << 20)
+    .beside("`multiprocessing.Pipe`", Run("swactor", "array_over_pipe", 5, (64 << 20,)))
+    .aim("`multiprocessing.Pipe`", 0.5),
     Row("threads", "Two worker threads, free-threaded", _THREADS)
     .varied("one thread", 8, 1)
     .aim("one thread", 1.8, 1.95),
