@@ -3,7 +3,7 @@
 import traceback
 from typing import Any
 
-_MAX_TEXT = 8000
+_MAX_TEXT = 8000  # In bytes, so that an error's texts fit in the smallest `max_buffered`.
 
 
 class UnreachableError(ConnectionError):
@@ -48,6 +48,10 @@ class RemoteError(Exception):
         type_name, text, _ = vars(self)[DESCRIPTION]
         return f"{type_name}: {text}"
 
+    def __repr__(self) -> str:
+        type_name, text, _ = vars(self)[DESCRIPTION]
+        return f"RemoteError({type_name!r}, {text!r})"
+
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), vars(self)[DESCRIPTION], vars(self) | {"args": self.args}
 
@@ -73,7 +77,12 @@ def as_text(error: BaseException) -> ErrorText:
         report = traceback.TracebackException.from_exception(error)  # survives a broken __str__
         name, text = type(error).__name__, str(report)
         trace = "".join(report.format()) if error.__traceback__ or error.__cause__ else ""
-    return printable(name), printable(text[:_MAX_TEXT]), printable(trace[-_MAX_TEXT:])
+    head, tail = slice(_MAX_TEXT), slice(-_MAX_TEXT, None)
+    return _cut(name, head), _cut(text, head), _cut(trace, tail)
+
+
+def _cut(text: str, part: slice) -> str:
+    return printable(text[part]).encode()[part].decode(errors="ignore")
 
 
 def printable(text: str) -> str:

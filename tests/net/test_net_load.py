@@ -1,12 +1,14 @@
 """Load never ends a link."""
 
+import copy
 import time
+from functools import partial
 
 import pytest
 import trio
-from net_support import Do, Note, a_node, join, serve
+from net_support import Do, Note, a_node, join, linked, serve
 
-from swactor_core import Actor
+from swactor_core import Actor, AskFailedError
 from swactor_trio.net._link import backlog
 
 MIB = 1 << 20
@@ -154,3 +156,36 @@ async def test_two_nodes_that_flood_each_others_stalled_actors_do_not_deadlock(
             assert await node.runtime.ask(servant, Do, "echo", 1) == 1
         go.set()
     assert len(seen) == 800
+
+
+LARGE_ERRORS = {
+    "text": ValueError("v" * MIB),
+    "wide text": ValueError("\U0001f600\ud800" * 10_000),
+    "numbers": ValueError(list(range(100_000))),
+    "many parts": ValueError(*["v" * 20_000] * 5),
+}
+
+
+class Complainer(Actor):
+    def handle(self, ctx, msg):
+        error = copy.copy(LARGE_ERRORS[msg.value])
+        error.code = 7
+        if msg.what == "raise":
+            raise error
+        ctx.fail(msg.reply_to, error)
+
+
+@pytest.mark.parametrize("kind", LARGE_ERRORS)
+async def test_an_error_larger_than_max_buffered_keeps_its_class_and_the_link(kind):
+    async with linked(max_buffered=64 << 10) as pair:
+        serve(pair.server, Complainer, name="complainer")
+        ask = partial(pair.client.runtime.ask, await pair.peer.lookup("complainer"), Do)
+        with pytest.raises(ValueError) as refused:
+            await ask("fail", kind)
+        with pytest.raises(AskFailedError) as failed:
+            await ask("raise", kind)
+        for error in refused.value, failed.value.__cause__:
+            assert isinstance(error, ValueError)
+            assert error.code == 7
+            assert repr(error).startswith("RemoteError('ValueError', ")
+        assert await pair.ask("echo", 1) == 1

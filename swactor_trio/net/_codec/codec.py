@@ -38,6 +38,7 @@ _QUICK_SCALARS: dict[type, Callable[[Any], Any]] = {
 }
 # The wire form itself is made of these, so no `Codec` can replace them.
 _FUNDAMENTAL = (*PLAIN, list, tuple, dict, Address, Reply)
+_ROOM_FOR_TEXT = 8 << 10  # For the parts of an error that are described once it is full.
 
 _encode_into = msgpack.Encoder().encode_into
 _decode = msgpack.Decoder(ext_hook=lambda _, view: view).decode
@@ -141,7 +142,7 @@ class Translator:
         Addresses in it become text, and so do the parts that would take it past `max_size` bytes.
         """
         with contextlib.suppress(Exception):
-            walk = Lowering(self._shapes, self._their_fields, None, max_size)
+            walk = Lowering(self._shapes, self._their_fields, None, max_size - _ROOM_FOR_TEXT)
             custom = isinstance(self._shapes.get(type(error)), CustomShape)
             data = msgpack.encode(walk.lower(error, 0) if custom else walk.lower_error(error, 0))
             check_size(len(data), max_size)

@@ -4,6 +4,8 @@ import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+from msgspec import msgpack
+
 from swactor_core import Address, Reply
 
 from .._errors import MessageError, as_text, printable
@@ -103,7 +105,12 @@ class Lowering:
         addresses = [] if self._addresses is None else self._addresses
         known = len(addresses)
         try:
-            return self.lower(value, depth)
+            wire = self.lower(value, depth)
+            if self._addresses is None:
+                # The tally leaves out numbers, and an error on its own must not come out too large.
+                self._bytes = tally[2]
+                self._weigh(len(msgpack.encode(wire)))
+            return wire
         except Exception:
             self._containers, self._values, self._bytes = tally
             while len(addresses) > known:

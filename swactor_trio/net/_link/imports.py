@@ -11,13 +11,10 @@ from swactor_core import Address, AskFailedError, DeadLetterReason, Reply
 from swactor_core.lowlevel import Cancel, Route, dead_letter, route_of
 
 from ..._shield import shielded
-from .._errors import MessageError
 from .._protocol import frames as wire
 from .exports import Exports
 from .route import RemoteRoute, Watcher
 from .session import Session
-
-_FRAMING = 1024  # Room for the frame around a message, and for a few small ones ahead of it.
 
 K = TypeVar("K")
 V = TypeVar("V")
@@ -65,12 +62,6 @@ class Imports:
         if entry is not None and entry.route() is None:
             del self.held[id]
             self._output.push(wire.Release(id, entry.times))
-
-    def check(self, data: bytearray) -> None:
-        """Raise `MessageError` if this message alone would overflow the link."""
-        limit = self._session.host.max_buffered
-        if limit is not None and len(data) + _FRAMING > limit:
-            raise MessageError(f"{len(data):,} bytes are too many for max_buffered={limit}")
 
     def send(
         self,

@@ -38,8 +38,7 @@ class RemoteAsk(Ask):
             self.settle(msg)
             return
         try:
-            data, addresses = self.session.codec.encode(msg)
-            self._imports.check(data)
+            data, addresses = self.session.encode(msg)
         except MessageError as refusal:
             self.fail(refusal)
             raise
@@ -69,7 +68,7 @@ def _tell_peer(
     cause: BaseException | None = error
     if isinstance(error, AskFailedError):
         why, cause = as_text(error)[1], error.__cause__
-    session.output.push(wire.Fail(id, why, session.encode_error(cause)))
+    session.output.push(wire.Fail(id, why, session.encode_error(cause, why or "")))
 
 
 @shielded

@@ -27,8 +27,6 @@ class Tables(Protocol):
     @property
     def service(self) -> RemoteRoute: ...
 
-    def check(self, data: bytearray) -> None: ...
-
     def send(
         self,
         to: Route,
@@ -80,7 +78,7 @@ class RemoteRoute(Target):
     def deliver(self, msg: Any) -> None:
         lower = self._quick.get(type(msg))
         if lower is None or (item := lower(msg)) is None:
-            data, addresses = self.session.codec.encode(msg)
+            data, addresses = self.session.encode(msg)
             if addresses or len(data) > _MAX_BATCHED:
                 self._post(msg, data, addresses, None)
                 return
@@ -93,7 +91,7 @@ class RemoteRoute(Target):
             self.session.report_unsent(self, msgpack.encode(refused))
 
     def request(self, msg: Any, ask: ReplyRoute) -> None:
-        self._post(msg, *self.session.codec.encode(msg), ask)
+        self._post(msg, *self.session.encode(msg), ask)
 
     def stop(self) -> None:
         self._end(kill=False)
@@ -137,7 +135,6 @@ class RemoteRoute(Target):
         self, msg: Any, data: bytearray, addresses: list[Address[Any]], ask: ReplyRoute | None
     ) -> None:
         tables, index = self._tables, None
-        tables.check(data)
         for position, address in enumerate(addresses):
             if route_of(address) is ask:
                 index = position

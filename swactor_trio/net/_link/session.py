@@ -12,13 +12,15 @@ from swactor_core import Address, DeadLetterReason
 from swactor_core.lowlevel import Route, dead_letter
 
 from ... import TrioRuntime
-from .._codec import Catalog, Translator
-from .._errors import UnreachableError
+from .._codec import MAX_MESSAGE, Catalog, Translator
+from .._errors import MessageError, UnreachableError
 from .._protocol import frames as wire
 from .output import Output
 from .service import Factories
 
 logger = logging.getLogger("swactor.net")
+
+_FRAMING = 1024  # Room for the frame around a message, and for a few small ones ahead of it.
 
 
 @dataclass
@@ -61,6 +63,7 @@ class Session:
         self.output = output
         self.codec = Translator(host.catalog, theirs.classes)
         self.error: UnreachableError | None = None
+        self._largest = min(MAX_MESSAGE, (host.max_buffered or 2 * MAX_MESSAGE) - _FRAMING)
 
     def end(self, error: UnreachableError) -> None:
         """Record why the link has ended."""
@@ -75,8 +78,19 @@ class Session:
         error.__cause__ = self.error.__cause__
         return error
 
-    def encode_error(self, error: BaseException | None) -> Raw:
-        return wire.NO_ERROR if error is None else self.codec.encode_error(error)
+    def encode(self, msg: Any) -> tuple[bytearray, list[Address[Any]]]:
+        """Encode a message. One that would overflow the link by itself is refused too."""
+        data, _ = encoded = self.codec.encode(msg)
+        if len(data) > self._largest:
+            limit = self.host.max_buffered
+            raise MessageError(f"{len(data):,} bytes are too many for max_buffered={limit}")
+        return encoded
+
+    def encode_error(self, error: BaseException | None, beside: str = "") -> Raw:
+        """Encode an error so that it cannot overflow the link, even with this text in its frame."""
+        if error is None:
+            return wire.NO_ERROR
+        return self.codec.encode_error(error, self._largest - len(beside.encode()))
 
     def decode_error(self, data: Raw) -> Exception | None:
         return None if data == wire.NO_ERROR else self.codec.decode_error(data)
