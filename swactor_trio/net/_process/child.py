@@ -84,7 +84,7 @@ def _print_in_one_piece() -> None:
             values, options = (text.getvalue(),), {"end": ""}
         in_pieces(*values, file=file, flush=flush, **options)
 
-    builtins.print = print  # type: ignore[assignment]
+    builtins.print = print
 
 
 def _spare_forks() -> None:
