@@ -19,6 +19,7 @@ def arrivals(value, sender, receiver):
     if type(value) in sender.quick and (wire := sender.quick[type(value)](value)) is not None:
         good, bad = receiver.decode_batch(msgspec.msgpack.encode([wire]))
         assert not bad
+        assert sender.encode([value])[0][2:] == sender.encode(value)[0]  # The first is not quick.
         arrived += good
     return arrived
 

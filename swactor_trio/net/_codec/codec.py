@@ -106,17 +106,25 @@ class Translator:
         self._lifting = Lifting(catalog.named, theirs)
         self.quick = dict(_QUICK_SCALARS)
         """By type, what gives a small, immutable wire form that is sure to encode, or `None`."""
+        self._questions: dict[type, Callable[[Any], Any]] = {}
         for shape in catalog.shapes.values():
             agreed = self._their_fields.get(shape.name) == shape.fields
             if agreed and isinstance(shape, RecordShape) and shape.flat:
-                self.quick[shape.cls] = shape.flat.lower
+                table = self._questions if shape.flat.question else self.quick
+                table[shape.cls] = shape.flat.lower
 
     def encode(self, msg: Any) -> tuple[bytearray, list[Address[Any]]]:
         """Return the encoded message and the addresses in it, or raise `MessageError`."""
         addresses: list[Address[Any]] = []
-        walk = Lowering(self._shapes, self._their_fields, addresses, MAX_MESSAGE)
         data = bytearray()  # `encode` would shrink a large one, which keeps malloc from reusing it
         try:
+            if (lower := self._questions.get(type(msg))) and (found := lower(msg)):
+                _encode_into(found[0], data)
+                return data, [found[1]]
+            if (lower := self.quick.get(type(msg))) and (wire := lower(msg)) is not None:
+                _encode_into(wire, data)
+                return data, addresses
+            walk = Lowering(self._shapes, self._their_fields, addresses, MAX_MESSAGE)
             _encode_into(walk.lower(msg, 0), data)
         except MessageError:
             raise

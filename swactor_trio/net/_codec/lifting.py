@@ -29,7 +29,7 @@ class Lifting:
 
     def __init__(self, named: Mapping[str, Shape], theirs: Listing) -> None:
         self._theirs = [(name, fields, named.get(name)) for name, fields in theirs]
-        self._flat: dict[int, Callable[[list[Any], int], list[Any] | None]] = {
+        self._flat: dict[int, Callable[[list[Any], int, Addresses], list[Any] | None]] = {
             tag: shape.flat.lift
             for tag, (_, fields, shape) in enumerate(self._theirs)
             if isinstance(shape, RecordShape) and shape.fields == fields and shape.flat
@@ -40,7 +40,7 @@ class Lifting:
         try:
             tag = wires[0][0]
             if tag in self._flat and set(map(type, wires)) == {list}:
-                return self._flat[tag](wires, tag)
+                return self._flat[tag](wires, tag, ())
         except (TypeError, ValueError, LookupError):
             pass
         return None
@@ -57,7 +57,7 @@ class Lifting:
             return _JOIN_SCALAR[tag](*wire[1:])
         check_depth(depth)
         if tag in self._flat and len(wire) == len(self._theirs[tag][1]) + 1:
-            made = self._flat[tag]([wire], tag)
+            made = self._flat[tag]([wire], tag, addresses)
             if made:
                 return made[0]
         del wire[0]

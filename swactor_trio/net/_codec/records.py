@@ -2,16 +2,19 @@
 
 import inspect
 import types
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, get_origin
 
 import msgspec
+
+from swactor_core import Reply
 
 from .._errors import MessageError
 from .attributes import HASH_CACHE, attributes_of, has_dict, native_base, slots_of, store
 from .fields import fields_of, hints_of
 from .hints import plain_types
 from .shapes import Shape, State
+from .standard import ADDRESS
 
 SHORT = 1024
 """Strings and bytes below this length may wait unencoded, and so uncounted, in a batch."""
@@ -25,9 +28,11 @@ class Flat(NamedTuple):
     """The fast path. Either function gives `None` for anything unusual."""
 
     lower: Callable[[Any], Any]
-    """Gives an instance's wire form."""
-    lift: Callable[[list[Any], int], list[Any] | None]
-    """Gives the instances for a list of wire forms that should all have this tag."""
+    """Gives an instance's wire form, or for a question that and its reply."""
+    lift: Callable[[list[Any], int, Sequence[Any]], list[Any] | None]
+    """Gives the instances for wire forms that should all have this tag, and these addresses."""
+    question: bool
+    """Whether the last field is a `Reply`, as in the message of an ask."""
 
 
 class RecordShape(Shape):
@@ -52,7 +57,7 @@ class RecordShape(Shape):
         # attrs keeps a cached hash in an attribute that only `__init__` would clear.
         self._caches = HASH_CACHE in getattr(getattr(cls.__hash__, "__code__", 0), "co_names", ())
         self.flat = self._make_flat()
-        """The fast path, if the fields can all be plain scalars."""
+        """The fast path, if the fields can all be plain scalars, but for a last `Reply`."""
 
     def split(self, instance: Any) -> tuple[list[Any], State]:
         try:
@@ -99,13 +104,22 @@ class RecordShape(Shape):
                 raise MessageError(f"{self.name}.{field} is kept outside the instance")
 
     def _make_flat(self) -> Flat | None:
-        cls, kinds = self.cls, [plain_types(hint) for hint in self.hints.values()]
+        cls, hints = self.cls, list(self.hints.values())
+        question = bool(hints) and (get_origin(hints[-1]) or hints[-1]) is Reply
+        kinds = [plain_types(hint) for hint in (hints[:-1] if question else hints)]
         unusual = self._computed or self._other_slots or self._caches
         if not all(kinds) or unusual or self._struct not in (None, cls):
             return None
         named = {f"v{index}": field for index, field in enumerate(self.fields)}
-        typed = dict(zip(named, kinds, strict=True))
+        typed = dict(zip(named, kinds, strict=False))
         row = "".join(f"{v}, " for v in named)
+        wire, sendable = f"({self.tag}, {row})", _condition(typed, _QUICK)
+        valid = _condition(typed, {})
+        if question:  # Its reply is the first address of the message.
+            reply = f"v{len(typed)}"
+            wire = f"({', '.join([str(self.tag), *typed])}, ({ADDRESS}, 0)), {reply}"
+            sendable += f" and type({reply}) is Reply"
+            valid += f" and {reply} == [{ADDRESS}, 0] and type({reply} := addresses[0]) is Reply"
         # An instance has no extras if its `__dict__` is no larger than the fields read from it.
         kept = [f for f in self.fields if not (self._is_tuple or f in self._slots)]
         reads = [f"{v} = d[{f!r}]" if f in kept else f"{v} = o.{f}" for v, f in named.items()]
@@ -123,22 +137,22 @@ def lower(o):
         {"; ".join(["d = o.__dict__"] * self._has_dict + reads) or "pass"}
     except (AttributeError, KeyError):
         return None
-    if {f"len(d) == {len(kept)} and " * self._has_dict}{_condition(typed, _QUICK)}:
-        return ({self.tag}, {row})
+    if {f"len(d) == {len(kept)} and " * self._has_dict}{sendable}:
+        return {wire}
 
-def lift(wires, tag):
+def lift(wires, tag, addresses):
     made = []
     for (t, {row}) in wires:
-        if not (t == tag and {_condition(typed, {})}):
+        if not (t == tag and {valid}):
             return None
         {make}
         made.append(o)
     return made
 """
         scope = {"cls": cls, "new": object.__new__, "assign": object.__setattr__}
-        scope["NoneType"] = type(None)
+        scope |= {"NoneType": type(None), "Reply": Reply}
         exec(compile(source, f"<codec of {self.name}>", "exec"), scope)
-        return Flat(scope["lower"], scope["lift"])
+        return Flat(scope["lower"], scope["lift"], question)
 
 
 def same(one: Any, other: Any) -> bool:
