@@ -12,7 +12,7 @@ from typing import Any
 from .common import Meter
 
 _PARTS = {
-    "swactor": (".messaging", ".operations", ".applications", ".remote"),
+    "swactor": (".messaging", ".operations", ".applications", ".flows", ".remote"),
     "trio": (".messaging", ".operations", ".remote"),
 }
 _ON_TRIO = ("swactor", "trio")

@@ -6,12 +6,13 @@ To run them on Trio, see `swactor_trio.open_runtime`.
 from ._actor import Actor
 from ._address import Address, Reply
 from ._config import BackoffPolicy, RuntimeConfig
-from ._context import Ctx, Handle
+from ._context import Ctx, Flow, Handle
 from ._errors import (
     ActorFailedError,
     ActorLimitError,
     AskFailedError,
     CapabilityError,
+    HandleCancelledError,
     NameTakenError,
     RuntimeClosedError,
 )
@@ -28,7 +29,7 @@ from ._events import (
 from ._observe.statistics import ActorInfo, Statistics, WorkerStatistics
 from ._observe.trace import Trace, TraceEntry
 from ._placement import Placement, RoundRobin
-from ._policies import Escalate, Policy, Restart, Resume, Stop
+from ._policies import Escalate, Policy, Restart, Resume, Stop, Supervision
 from ._runtime import Runtime
 
 __all__ = [
@@ -49,7 +50,9 @@ __all__ = [
     "DeadLetterReason",
     "Escalate",
     "Event",
+    "Flow",
     "Handle",
+    "HandleCancelledError",
     "NameTakenError",
     "Placement",
     "Policy",
@@ -63,6 +66,7 @@ __all__ = [
     "Statistics",
     "Stop",
     "Stopped",
+    "Supervision",
     "Trace",
     "TraceEntry",
     "WorkerStatistics",

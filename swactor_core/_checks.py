@@ -35,7 +35,8 @@ def _cannot_wait(what: str) -> TypeError:
     """Build the error for actor code that is a coroutine or a generator."""
     return TypeError(
         f"{what} must be a plain `def` with no `await` or `yield`: actors never wait. Start the "
-        "wait with ctx.spawn_task(async_fn, *args, then=...) or ctx.ask(...), and go on in `then`"
+        "wait with ctx.spawn_task(async_fn, *args, then=...) or ctx.ask(...), and go on in `then`; "
+        "or put the steps in a generator of their own, and start that with ctx.run(flow)"
     )
 
 

@@ -46,6 +46,8 @@ class RuntimeConfig:
     """What actors may use. `None`: tasks and blocking calls given an engine, and the clock."""
     seed: int | None = None
     """Seeds `ctx.random` and the jitter of restarts."""
+    carry_context: bool = False
+    """Whether a message is handled in a copy of its sender's context variables."""
 
     def __post_init__(self) -> None:
         for name in ("num_workers", "actor_max_messages", "mailbox_waterlevel"):
@@ -57,6 +59,7 @@ class RuntimeConfig:
             ("backoff", BackoffPolicy, "a BackoffPolicy()"),
             ("placement", Placement, "an object with place(), such as RoundRobin()"),
             ("requires", Capability | None, "Capability flags or None"),
+            ("carry_context", bool, "True or False"),
             ("seed", int | None, "an int or None"),
         ):
             value = getattr(self, name)

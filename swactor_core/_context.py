@@ -2,23 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import Awaitable, Callable, Generator, Hashable, Iterable
 from random import Random
-from typing import Any, Generic, Protocol, TypeVar, TypeVarTuple
+from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeAlias, TypeVar, TypeVarTuple
 
 import outcome
 
 from ._address import Address, Reply, Route, not_an_address, route_of
 from ._events import Stopped
-from ._policies import Policy
+from ._policies import Supervision
 
 M = TypeVar("M")
 N = TypeVar("N")
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
+if TYPE_CHECKING:  # The default keeps a bare `Handle` valid, and `typing` has it only from 3.13.
+    import typing_extensions
+
+    T_co = typing_extensions.TypeVar("T_co", covariant=True, default=Any)
+else:
+    T_co = TypeVar("T_co", covariant=True)
+
 Args = tuple[object, ...]
 Fn = Callable[..., Any]
+Then = Fn | Reply[Any] | None
 Limit = float | None
 Own = Any
 """The runtime's record of one actor, which `Ctx` only hands back to it."""
@@ -26,8 +34,16 @@ Own = Any
 _SELF: Any = object()
 
 
-class Handle:
-    """A watch, ask, task, blocking call or timer that belongs to one incarnation."""
+class _Wait:
+    """What a flow yields. Nothing else has this type, so a checker refuses a bare `yield`."""
+
+
+Flow: TypeAlias = Generator[_Wait, None, T]
+"""The annotation of a flow that returns `T`: a generator that waits with `yield from handle`."""
+
+
+class Handle(Generic[T_co]):
+    """An ask, flow, sleep, watch, task, blocking call or timer that belongs to one incarnation."""
 
     __slots__ = ()
 
@@ -37,6 +53,12 @@ class Handle:
         Safe from any thread, more than once, and after it has ended.
         """
         raise NotImplementedError
+
+    def __iter__(self) -> Flow[T_co]:
+        """In a flow, `yield from handle` gives its value or raises its error."""
+        raise TypeError(
+            "a timer or a pump has no result to wait for: to wait a while, use ctx.sleep(seconds)"
+        )
 
 
 class Handler(Generic[M]):
@@ -64,28 +86,32 @@ class ContextInner(Protocol):
     def deliver_to(self, cell: Own, address: Address[T], /) -> Callable[[T], None]: ...
 
     def start_timer(self, cell: Own, delay: float, msg: object, repeat: bool, /) -> Handle: ...
-    def watch(self, cell: Own, address: Address[Any], then: Fn, /) -> Handle: ...
+    def watch(self, cell: Own, address: Address[Any], then: Then, /) -> Handle: ...
     def spawn(
         self,
         cell: Own,
         fn: Fn,
         args: Args,
         name: str | None,
-        policy: Policy | None,
+        policy: Supervision | None,
         on: int | None,
         /,
     ) -> Address[Any]: ...
     def ask(
-        self, cell: Own, to: Any, make: Fn, args: Args, then: Fn, limit: Limit, pause: bool, /
+        self, cell: Own, to: Any, make: Fn, args: Args, then: Then, limit: Limit, pause: bool, /
     ) -> Handle: ...
     def ask_all(
-        self, cell: Own, to: Any, make: Fn, args: Args, then: Fn, limit: Limit, pause: bool, /
+        self, cell: Own, to: Any, make: Fn, args: Args, then: Then, limit: Limit, pause: bool, /
+    ) -> Handle: ...
+    def sleep(self, cell: Own, seconds: float, then: Then, /) -> Handle: ...
+    def run(
+        self, cell: Own, fn: Fn, args: Args, then: Then, pause: bool, limit: Limit, daemon: bool, /
     ) -> Handle: ...
     def spawn_task(
-        self, cell: Own, fn: Fn, args: Args, then: Fn | None, pause: bool, daemon: bool, /
+        self, cell: Own, fn: Fn, args: Args, then: Then, pause: bool, daemon: bool, /
     ) -> Handle: ...
     def spawn_blocking(
-        self, cell: Own, fn: Fn, args: Args, then: Fn | None, pause: bool, pinned: bool, /
+        self, cell: Own, fn: Fn, args: Args, then: Then, pause: bool, pinned: bool, /
     ) -> Handle: ...
 
 
@@ -93,6 +119,8 @@ class Ctx(Generic[M]):
     """An actor's way to act. It works only during that actor's turn, and never waits.
 
     A `then` runs on the actor's own turn, in mailbox order, and fails it as a handler would.
+    Where it would get an outcome, it may be a `Reply` instead, which gets the value or the error.
+    In a flow, leave it out and write `yield from` before the call.
     With `pause=True`, messages are held until that call has ended, however it ends.
     """
 
@@ -101,7 +129,8 @@ class Ctx(Generic[M]):
     def __init__(self, inner: ContextInner, cell: Own) -> None:
         self._inner = inner
         self._cell = cell
-        # During a turn, the worker's ready queue (or True while it traces); else False.
+        # During a turn, the worker's ready queue (or True while it traces, or an empty
+        # tuple while it carries contexts); else False.
         self._turn: Any = False
 
     def _live(self) -> Own:
@@ -161,7 +190,7 @@ class Ctx(Generic[M]):
         factory: Callable[[*Ts], Handler[N]],
         *args: *Ts,
         name: str | None = None,
-        supervise: Policy | None = None,
+        supervise: Supervision | None = None,
         worker: int | None = None,
     ) -> Address[N]:
         """Start a child, which never outlives this incarnation. See `Runtime.spawn`."""
@@ -184,7 +213,9 @@ class Ctx(Generic[M]):
         self._live()
         route_of(addr).kill()
 
-    def watch(self, addr: Address[Any], *, then: Callable[[Ctx[M], Stopped], object]) -> Handle:
+    def watch(
+        self, addr: Address[Any], *, then: Callable[[Ctx[M], Stopped], object] | None = None
+    ) -> Handle[Stopped]:
         """Run `then` once, after that actor's last message, also if it has already ended."""
         return self._inner.watch(self._live(), addr, then)
 
@@ -193,10 +224,10 @@ class Ctx(Generic[M]):
         to: Address[N],
         make: Callable[[*Ts, Reply[T]], N],
         *args: *Ts,
-        then: Callable[[Ctx[M], outcome.Maybe[T]], object],
+        then: Callable[[Ctx[M], outcome.Maybe[T]], object] | Reply[T] | None = None,
         timeout: float | None = None,
         pause: bool = False,
-    ) -> Handle:
+    ) -> Handle[T]:
         """Send `make(*args, reply)`, and run `then` with the answer or the error.
 
         The error is the target's own, `AskFailedError`, or `TimeoutError` after `timeout`.
@@ -209,10 +240,10 @@ class Ctx(Generic[M]):
         targets: Iterable[Address[N]],
         make: Callable[[*Ts, Reply[T]], N],
         *args: *Ts,
-        then: Callable[[Ctx[M], dict[Address[N], outcome.Maybe[T]]], object],
+        then: Callable[[Ctx[M], dict[Address[N], outcome.Maybe[T]]], object] | None = None,
         timeout: float | None = None,
         pause: bool = False,
-    ) -> Handle:
+    ) -> Handle[dict[Address[N], outcome.Maybe[T]]]:
         """Ask each target once, under one deadline, and run `then` with an outcome for each.
 
         The outcomes are in the targets' order; those who were too slow have `TimeoutError`,
@@ -224,10 +255,10 @@ class Ctx(Generic[M]):
         self,
         async_fn: Callable[[*Ts], Awaitable[T]],
         *args: *Ts,
-        then: Callable[[Ctx[M], outcome.Maybe[T]], object] | None = None,
+        then: Callable[[Ctx[M], outcome.Maybe[T]], object] | Reply[T] | None = None,
         pause: bool = False,
         daemon: bool = False,
-    ) -> Handle:
+    ) -> Handle[T]:
         """Run `async_fn(*args)` on the engine. If it raises and has no `then`, this actor fails.
 
         A daemon is endless work: nothing waits for it, and it is cancelled when the actor ends.
@@ -238,15 +269,41 @@ class Ctx(Generic[M]):
         self,
         fn: Callable[[*Ts], T],
         *args: *Ts,
-        then: Callable[[Ctx[M], outcome.Maybe[T]], object] | None = None,
+        then: Callable[[Ctx[M], outcome.Maybe[T]], object] | Reply[T] | None = None,
         pause: bool = False,
         pinned: bool = False,
-    ) -> Handle:
+    ) -> Handle[T]:
         """Run `fn(*args)` on a thread. If it raises and has no `then`, this actor fails.
 
         An incarnation's pinned calls run in order, all on one thread, as `sqlite3` needs.
         """
         return self._inner.spawn_blocking(self._live(), fn, args, then, pause, pinned)
+
+    def run(
+        self,
+        flow: Callable[[Ctx[M], *Ts], Flow[T]],
+        *args: *Ts,
+        then: Callable[[Ctx[M], outcome.Maybe[T]], object] | Reply[T] | None = None,
+        pause: bool = True,
+        timeout: float | None = None,
+        daemon: bool = False,
+    ) -> Handle[T]:
+        """Run the generator `flow(ctx, *args)`, at once up to its first wait.
+
+        Its error goes to `then`, or to a flow that waits for it, or else fails this actor. After
+        `timeout` its wait raises `TimeoutError`, and it may wait again to clean up. A daemon is
+        endless: it holds no messages, nothing waits for it, and it is closed when the actor ends.
+        """
+        return self._inner.run(self._live(), flow, args, then, pause, timeout, daemon)
+
+    def sleep(
+        self,
+        seconds: float,
+        *,
+        then: Callable[[Ctx[M], outcome.Maybe[None]], object] | Reply[None] | None = None,
+    ) -> Handle[None]:
+        """Let time pass. Unlike a timer this is work, so a graceful end waits for it."""
+        return self._inner.sleep(self._live(), seconds, then)
 
     def deliver_to(self, addr: Address[T]) -> Callable[[T], None]:
         """Return a function that sends to `addr` from any task, thread or callback.

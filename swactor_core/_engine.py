@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -13,6 +14,8 @@ from ._address import Cancel
 from ._capability import Capability
 from ._config import RuntimeConfig
 from ._envelope import Envelope
+
+Variables = tuple[tuple[ContextVar[Any], object], ...]
 
 
 @dataclass(slots=True)
@@ -27,6 +30,8 @@ class Job:
     """Blocking jobs with equal pins run on one thread, in the order in which they were given."""
     last: bool = False
     """No more jobs will come with this pin, so its thread may end."""
+    variables: Variables = ()
+    """Context variables that `run` and `run_async` set for the function."""
 
     @property
     def name(self) -> str:
@@ -35,7 +40,8 @@ class Job:
 
     def run(self) -> Any:
         """Make the blocking call."""
-        result = self.fn(*self.args)
+        # In a copy, since calls that are pinned to one thread share its context.
+        result = copy_context().run(self._call) if self.variables else self.fn(*self.args)
         if inspect.iscoroutine(result):
             result.close()
             raise not_blocking(self)
@@ -43,10 +49,15 @@ class Job:
 
     async def run_async(self) -> Any:
         """Run the task."""
-        awaitable = self.fn(*self.args)
+        awaitable = self._call()
         if not inspect.isawaitable(awaitable):
             raise TypeError(f"{self.name} is not `async def`: use spawn_blocking, not spawn_task")
         return await awaitable
+
+    def _call(self) -> Any:
+        for variable, value in self.variables:
+            variable.set(value)
+        return self.fn(*self.args)
 
 
 def not_blocking(job: Job) -> TypeError:

@@ -15,6 +15,10 @@ class ActorFailedError(Exception):
     """A failure was escalated. `__cause__` is the error that began it."""
 
 
+class HandleCancelledError(Exception):
+    """A flow waited for a handle that was cancelled."""
+
+
 class ActorLimitError(Exception):
     """A spawn would take the runtime past `RuntimeConfig.max_actors`."""
 

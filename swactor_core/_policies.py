@@ -1,8 +1,8 @@
 """What happens to an actor that fails."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from ._address import Address
 from ._checks import check_count, check_seconds
@@ -33,7 +33,8 @@ class Escalate(Policy):
 class Restart(Policy):
     """Call the factory again, keeping the address, name, groups, mailbox and stash.
 
-    More than `max_restarts` restarts in `within` seconds escalate. The wait before a restart
+    More than `max_restarts` restarts in `within` seconds use up the budget, and then `give_up`
+    applies. Time spent waiting to restart does not count. The wait before a restart
     begins at `delay` and doubles up to `max_delay`, with up to a quarter of jitter. It begins
     again after an incarnation that lived for `within`.
     """
@@ -42,6 +43,7 @@ class Restart(Policy):
     within: float = 5.0
     delay: float = 0.0
     max_delay: float = 30.0
+    give_up: Escalate | Stop = Escalate()
 
     def __post_init__(self) -> None:
         for name in ("within", "delay", "max_delay"):
@@ -50,6 +52,8 @@ class Restart(Policy):
             check_count("max_restarts", self.max_restarts, 0)
         elif not self.delay:
             raise ValueError("max_restarts=None needs a delay, or a failing actor would spin")
+        if not isinstance(self.give_up, Escalate | Stop):
+            raise TypeError(f"give_up must be Escalate() or Stop(), not {self.give_up!r}")
         if not self.within:
             raise ValueError("within must be more than zero, or no restart would ever count")
         if self.delay > self.max_delay:
@@ -62,6 +66,33 @@ class Delegate(Policy):
 
     up: Callable[[Any, Address[Any]], object]
     down: Callable[[Any, Address[Any], Exception | None], object]
+
+
+class PolicyTable(Protocol):
+    """A dict from exception classes to policies. `Mapping` would refuse one in a variable."""
+
+    def items(self) -> Iterable[tuple[type[Exception], Policy]]: ...
+
+
+Supervision = Policy | PolicyTable
+"""What `supervise=` takes: a policy, or a dict from exception classes to policies."""
+
+
+class ByError(Policy):
+    """A `PolicyTable` that has been checked, with the policy for all other errors."""
+
+    __slots__ = ("entries",)
+
+    def __init__(self, table: PolicyTable, default: Policy) -> None:
+        self.entries: dict[type, Policy] = {BaseException: default}
+        for kind, policy in table.items():
+            if not (isinstance(kind, type) and issubclass(kind, Exception)):
+                raise TypeError(f"the keys of supervise must be Exception classes, not {kind!r}")
+            check_policy(None if isinstance(policy, Delegate) else policy)
+            self.entries[kind] = policy
+
+    def entry_for(self, error: Exception) -> type:
+        return next(kind for kind in type(error).__mro__ if kind in self.entries)
 
 
 def check_policy(value: object) -> None:

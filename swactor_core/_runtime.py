@@ -1,8 +1,8 @@
 """`Runtime`: what code outside actors uses."""
 
-import contextvars
 import threading
 from collections.abc import Callable, Hashable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -13,6 +13,7 @@ from ._checks import check_count, check_plain
 from ._config import RuntimeConfig
 from ._engine import Clock, Engine
 from ._events import Event
+from ._futures import AskFuture
 from ._lifecycle.idle import Idleness
 from ._lifecycle.shutdown import Shutdown
 from ._lifecycle.start import spawn
@@ -21,14 +22,16 @@ from ._observe.recorder import Recorder
 from ._observe.reports import Reports
 from ._observe.statistics import ActorInfo, Statistics
 from ._observe.trace import Trace
-from ._policies import Policy
+from ._policies import Supervision
 from ._services import names
 from ._services.asks import fail_reply
+from ._services.carrying import wrap
 from ._services.cell import Cell
 from ._services.deliver import deliverer
-from ._system import System, closed_error
+from ._system import Instrument, System, closed_error
 
 M = TypeVar("M")
+T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
 
@@ -61,10 +64,11 @@ class Runtime:
         self._idleness = Idleness(system)
         self._shutdown = Shutdown(system, self._idleness)
         self._recorder = Recorder(system)
-        self._context = contextvars.copy_context()
+        self._context = system.context.copy()
         self._tick_lock = threading.RLock()
         self._driven = self._raised = False
         self._shutdown.milestones["closed"].add(self._reports.log_dropped_timers)
+        self._intercept()
 
     @property
     def config(self) -> RuntimeConfig:
@@ -76,13 +80,14 @@ class Runtime:
         factory: Callable[[*Ts], Actor[M]],
         *args: *Ts,
         name: str | None = None,
-        supervise: Policy | None = None,
+        supervise: Supervision | None = None,
         worker: int | None = None,
     ) -> Address[M]:
         """Start a top-level actor from `factory(*args)`, which is called here and at each restart.
 
         `name` is for `lookup`, and raises `NameTakenError` if it is in use. `supervise` and
-        `worker` override the config's policy and placement.
+        `worker` override the config's policy and placement. `supervise` may also map exception
+        classes to policies: the nearest class decides, and any other error meets the config's.
         """
         return spawn(None, factory, args, name, supervise, worker, self._system)
 
@@ -95,6 +100,18 @@ class Runtime:
         except AttributeError:
             raise not_an_address(to) from None
         route.deliver(msg)
+
+    def ask_future(
+        self, to: Address[M], make: Callable[[*Ts, Reply[T]], M], *args: *Ts
+    ) -> Future[T]:
+        """Send `make(*args, reply)`, and return a future for the answer or the error.
+
+        A thread waits with `result()`, and asyncio with `asyncio.wrap_future`. Cancelling the
+        future does not take the message back, but makes its reply `abandoned`.
+        """
+        future: AskFuture[T] = AskFuture(self._system, self._runs_actors_here)
+        future.ask.send(to, future.ask.prepare(make, args))
+        return future
 
     def fail(self, reply: Reply[Any], error: Exception) -> None:
         """Make the ask behind `reply` raise `error`."""
@@ -216,5 +233,21 @@ class Runtime:
         recorder = self._recorder
         with self._system.actors.lock:
             recorder.traces = change(recorder.traces)
-            for worker in self._system.workers:
-                worker.tracer = recorder if recorder.traces else None
+            self._intercept()
+
+    def _set_instrument(self, instrument: Instrument) -> None:
+        if self._system.instrument is not None:
+            raise RuntimeError("this runtime is instrumented already")
+        self._system.instrument = instrument
+        self._intercept()
+
+    def _intercept(self) -> None:
+        system = self._system
+        carries = system.config.carry_context or system.instrument is not None
+        for worker in system.workers:
+            worker.intercept(
+                self._recorder if self._recorder.traces else None, wrap if carries else None
+            )
+
+    def _runs_actors_here(self) -> bool:
+        return any(worker.thread == threading.get_ident() for worker in self._system.workers)

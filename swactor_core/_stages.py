@@ -73,6 +73,6 @@ class Place(Enum):
     ON_DRAIN = "on_drain"
     ON_STOP = "on_stop"
     CONTINUATION = "a continuation"
-    WORK = "work"
+    WORK = ""  # It is named in the log by what it is.
     FACTORY = "its factory"
     CHILD = "a child"

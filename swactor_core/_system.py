@@ -3,6 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Hashable
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from operator import itemgetter
 from typing import Any, Generic, Protocol, TypeVar, cast
@@ -68,6 +69,27 @@ class Reporter(Protocol):
     def current_failure(self) -> tuple[str, Exception] | None: ...
 
 
+class Instrument(Protocol):
+    """Watches messages and flows, as a tracing library does. Its methods must not raise."""
+
+    def capture(self) -> Callable[[], object]:
+        """In a sender's context: return a function that sets, in the handler's, what must follow.
+
+        It is not needed, and not called, where all of the sender's variables follow.
+        """
+
+    def handling(
+        self, to: Address[Any], kind: str, msg: object, handle: Callable[[], None]
+    ) -> None:
+        """Call `handle()`, which has an actor of the class `kind` handle `msg`.
+
+        A failure does not come out of it, but reaches observers during it.
+        """
+
+    def flow_started(self, actor: Address[Any], name: str) -> Callable[[Exception | None], object]:
+        """In a new flow's own context: return what is to be called there when it has ended."""
+
+
 @dataclass(slots=True)
 class Kind:
     """An actor class that has been checked."""
@@ -122,6 +144,10 @@ class System(Generic[C]):
         self.actors: AddressMap[C] = AddressMap(count)
         self.serials = itertools.count(1)
 
+        # _runtime.py: what context variables handlers see, and who watches them.
+        self.context = copy_context()
+        self.own_variables: dict[ContextVar[Any], object] = {}
+        self.instrument: Instrument | None = None
         # _services/work.py: how much work of each weight each worker's actors have.
         self.tallies = [[0] * (WORK + 1) for _ in range(count)]
         # _services/asks.py: the asks that no actor owns.

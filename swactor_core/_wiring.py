@@ -19,6 +19,7 @@ from ._services import asks, names
 from ._services.actor_asks import ActorAsk, ActorGather
 from ._services.cell import Cell
 from ._services.deliver import deliver_to as deliver_to
+from ._services.flows import FlowRun, Sleep
 from ._services.names import join_group as join_group
 from ._services.names import leave_group as leave_group
 from ._services.stash import stash as stash
@@ -29,8 +30,10 @@ from ._services.timers import now as now
 from ._services.timers import start_timer as start_timer
 from ._services.watches import Watch
 from ._services.watches import when_stopped as when_stopped
+from ._services.work import describe_with_flows
 
-ask, ask_all, watch = ActorAsk, ActorGather, Watch
+ask, ask_all, watch, run, sleep = ActorAsk, ActorGather, Watch, FlowRun, Sleep
+describe = describe_with_flows
 
 
 def refuse(cell: Cell, msg: object) -> None:

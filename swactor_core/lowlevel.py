@@ -4,9 +4,10 @@ The callback forms here never wait. Callbacks run on any thread, and must neithe
 """
 
 from collections.abc import Callable, Iterable
+from contextvars import Context, ContextVar
 from dataclasses import dataclass
 from types import FunctionType
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from . import _policies
 from ._address import Address, Cancel, Reply, ReplyRoute, Route, route_of
@@ -23,12 +24,13 @@ from ._lifecycle.start import check_factory
 from ._lifecycle.supervision import RestartBudget
 from ._observe.recorder import Recorder
 from ._runtime import Runtime
-from ._services import asks, deliver, hooks, tasks
+from ._services import asks, deliver, hooks, tasks, work
 from ._services.cell import Cell, local
+from ._services.flows import FlowRun
 from ._services.gather import Gather, Outcomes
 from ._services.hooks import Ending
-from ._services.work import Work
-from ._system import closed_error
+from ._services.work import TurnWrapper, Work
+from ._system import Instrument, closed_error
 from ._timer_heap import TimerHeap
 from ._worker.inbox import Inbox
 from ._worker.mailbox import Signal
@@ -45,15 +47,18 @@ __all__ = [
     "Ending",
     "Engine",
     "Envelope",
+    "Instrument",
     "Job",
     "ReplyRoute",
     "RestartBudget",
     "Route",
     "TimerHeap",
+    "TurnWrapper",
     "Worker",
     "abort",
     "after_mail",
     "ask_all",
+    "cancel_work",
     "check_count",
     "check_factory",
     "check_open",
@@ -64,6 +69,9 @@ __all__ = [
     "failure_of",
     "forward",
     "gate_shutdown",
+    "instrument",
+    "outside_work",
+    "own_variable",
     "refuse",
     "replies_in",
     "route_of",
@@ -72,7 +80,10 @@ __all__ = [
     "when_idle",
     "when_room_for",
     "when_runtime",
+    "wrap_turns",
 ]
+
+T = TypeVar("T")
 
 
 class Ask(asks.Ask):
@@ -85,14 +96,14 @@ class Ask(asks.Ask):
     def __init__(self, runtime: Runtime, done: asks.Answered | None = None) -> None:
         asks.Ask.__init__(self, runtime._system, None, done)
 
-    def run_now(self, to: Address[Any], msg: object) -> None:
-        """Like `send`, but give the target its turn here if it and its worker are idle.
+    def run_now(self, to: Address[Any], msg: object, context: Context) -> None:
+        """Like `send`, but give an idle target its turn here, in `context`, if its worker is idle.
 
         Only for the thread that drives all of the runtime's workers, between their ticks.
         """
         if type(to) is Address and type(cell := to._route) is Cell and cell.system is self.system:
             self.message, self.target = msg, cell
-            if cell.worker.run_now(cell, self):
+            if context.run(cell.worker.run_now, cell, self):
                 return
         self.send(to, msg)
 
@@ -147,7 +158,7 @@ def ask_all(
     """Ask each target, and call `done` with all the outcomes."""
     check_open(runtime)
     gather = Gather(targets, done)
-    gather.send(runtime._system, None, make, args, timeout)
+    gather.prepare(runtime._system, None, make, args, timeout)()
     return gather.cancel
 
 
@@ -204,6 +215,35 @@ def drain_again(actor: Address[Any]) -> bool:
     if has_hook := (cell := local(actor)).has_drain_hook():
         cell.worker.call(drain.drain_again, cell)
     return has_hook
+
+
+def outside_work(runtime: Runtime) -> Cancel:
+    """Count work outside the runtime against idleness and shutdown, as an actor's task counts.
+
+    It counts until the returned function is called, or the runtime is aborted.
+    """
+    return runtime._idleness.add_work()
+
+
+def instrument(runtime: Runtime, watcher: Instrument) -> None:
+    """Have `watcher` see each message that is sent from now on, and each flow that starts."""
+    runtime._set_instrument(watcher)
+
+
+def own_variable(runtime: Runtime, variable: ContextVar[T], value: T) -> None:
+    """For a host: have handlers see this value, whatever context their messages carry."""
+    runtime._system.own_variables[variable] = value
+
+
+def wrap_turns(ctx: Ctx[Any], wrapper: TurnWrapper) -> None:
+    """Put `wrapper` around this incarnation's continuations and flows, and what they start."""
+    work.wrap_turns(local(ctx.self_addr), wrapper)
+
+
+def cancel_work(ctx: Ctx[Any]) -> None:
+    """Cancel all of this actor's flows, asks, watches, tasks and blocking calls."""
+    for each in work.work_of(local(ctx.self_addr)):
+        each.withdraw()
 
 
 def failure_of(runtime: Runtime) -> BaseException | None:
@@ -267,5 +307,5 @@ def shield(
         fn = member.fget if type(member) is property else getattr(member, "__func__", member)
         if type(fn) is FunctionType:
             protect(fn)
-    for fn in (*CALL_USER_CODE, asks.Ask.run, Work.resume, Job.run_async):
+    for fn in (*CALL_USER_CODE, asks.Ask.run, Work.resume, FlowRun.advance, Job.run_async):
         expose(fn)

@@ -38,8 +38,6 @@ Ts = TypeVarTuple("Ts")
 _SLICE = 0.001
 _FREE_PER_ASK = 10e-6
 
-_run_now = Ask.run_now  # Binding it for each ask would allocate.
-
 
 class Borrower(Protocol):
     """An inline worker and its inbox."""
@@ -91,7 +89,7 @@ class Lender:
             self._lending = True
             start = perf_counter()
             try:
-                self._context.run(_run_now, ask, to, msg)
+                ask.run_now(to, msg, self._context)
             finally:
                 now = perf_counter()
                 if now - start > _FREE_PER_ASK or now > self._gil.due:

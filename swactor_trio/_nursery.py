@@ -14,6 +14,12 @@ async def open_lasting_nursery(name: str) -> AsyncIterator[trio.Nursery]:
 
     The block's exception comes out as itself, not in a group.
     """
+    if not trio.lowlevel.in_trio_task():
+        raise RuntimeError(
+            "this needs Trio, and the caller is not a Trio task. Start the program with "
+            "trio.run(...). From asyncio, run Trio on a thread of its own, and ask with "
+            "`await asyncio.wrap_future(runtime.ask_future(...))`"
+        )
     await trio.lowlevel.checkpoint_if_cancelled()
     error: BaseException | None = None
     async with trio.open_nursery() as outer:

@@ -5,6 +5,7 @@ import itertools
 import weakref
 from collections.abc import Callable, Iterable
 from functools import partial
+from threading import get_ident
 from typing import Any, TypeVar, TypeVarTuple
 
 import outcome
@@ -47,6 +48,8 @@ class TrioRuntime(Runtime):
         self._channel_serials = itertools.count(1)
         self._channels: weakref.WeakValueDictionary[int, ChannelRoute]
         self._channels = weakref.WeakValueDictionary()
+        lowlevel.own_variable(self, current, lambda: self)
+        lowlevel.own_variable(self, awaited_by, None)
         lowlevel.when_runtime(self, "closed", partial(self._portal.call, self._end_channels))
 
     @enable_ki_protection
@@ -107,6 +110,7 @@ class TrioRuntime(Runtime):
             await cancel_shielded_checkpoint()
             return
         waiter: Waiter[outcome.Maybe[None]] = Waiter(self._portal)
+        context = contextvars.copy_context()  # The message may carry it.
         unsent = [msg]  # Popping it is atomic, and decides between the send and a cancellation.
 
         def claim() -> bool:
@@ -114,7 +118,7 @@ class TrioRuntime(Runtime):
 
         def send() -> None:
             if claim():
-                waiter.wake(outcome.capture(route.deliver, msg))
+                waiter.wake(outcome.capture(context.run, route.deliver, msg))
 
         def give_up() -> bool:
             leave_queue()
@@ -159,6 +163,9 @@ class TrioRuntime(Runtime):
         waiter: Waiter[*Ts] = Waiter(self._portal)
         cancel = start(waiter.wake)
         return await waiter.wait(lambda: (cancel(), True))
+
+    def _runs_actors_here(self) -> bool:
+        return get_ident() == self._portal.thread or super()._runs_actors_here()
 
     def _end_channels(self) -> None:
         for route in list(self._channels.values()):

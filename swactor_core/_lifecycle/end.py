@@ -75,7 +75,9 @@ def advance(cell: Cell) -> None:
             _end_newest_child(cell)
             return
         cell.announce(CANCEL)
-        if not cell.busy():
+        if cell.children:  # A flow's `finally` has spawned one.
+            _end_newest_child(cell)
+        elif not cell.busy():
             run_on_stop(cell)
     elif cell.stage is IN_ON_STOP or cell.stage is CLOSING:
         _after_on_stop(cell)

@@ -3,7 +3,7 @@
 from .._address import Address
 from .._errors import ends_the_program
 from .._events import ActorFailed
-from .._policies import Delegate, Escalate, Policy, Restart, Resume, Stop
+from .._policies import ByError, Delegate, Escalate, Policy, Restart, Resume, Stop
 from .._services.cell import Cell
 from .._stages import ENDING, IN_ON_STOP, STOPPING, Place
 from .end import cut_short
@@ -25,6 +25,9 @@ def fail(cell: Cell, error: Exception, place: Place, held: list[object], detail:
         cell.system.abort(error)
         return
     policy = None if cell.stage >= IN_ON_STOP else cell.recipe.policy if cell.recipe else Stop()
+    entry: type = BaseException  # Each entry of a table has its own budget.
+    if isinstance(policy, ByError):
+        policy = policy.entries[entry := policy.entry_for(error)]
     event = ActorFailed(Address(cell), error, held[0] if place is Place.HANDLE else None, policy)
     cell.system.reports.failure(event, cell.kind.name, place, detail, held)
     if policy is None or (isinstance(policy, Resume) and place is not Place.ON_START):
@@ -34,16 +37,19 @@ def fail(cell: Cell, error: Exception, place: Place, held: list[object], detail:
     if isinstance(policy, Escalate):  # Even if it is too late to change the end.
         history_of(cell).decide(Fate.ESCALATE)
     if cell.stage < ENDING:
-        restarts = cell.stage <= STOPPING and _plan_restart(cell, policy, place)
+        restarts = cell.stage <= STOPPING and _plan_restart(cell, policy, entry, place)
         cut_short(cell)
         if not restarts:
             cell.close()
 
 
-def _plan_restart(cell: Cell, policy: Policy, place: Place) -> bool:
+def _plan_restart(cell: Cell, policy: Policy, entry: type, place: Place) -> bool:
     if not isinstance(policy, Restart | Delegate):
         return False
     history = history_of(cell)
-    delay = history.next_delay(cell, policy) if isinstance(policy, Restart) else 0.0
-    history.decide(Fate.ESCALATE if delay is None else Fate.RESTART, place, delay or 0.0)
+    delay = history.next_delay(cell, policy, entry) if isinstance(policy, Restart) else 0.0
+    if delay is not None:
+        history.decide(Fate.RESTART, place, delay)
+    elif isinstance(policy, Restart) and isinstance(policy.give_up, Escalate):
+        history.decide(Fate.ESCALATE)
     return delay is not None

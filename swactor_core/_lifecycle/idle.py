@@ -19,6 +19,8 @@ class Idleness:
     def __init__(self, system: System[Cell]) -> None:
         self._system = system
         self._lock = threading.RLock()
+        self._outside_work: dict[object, None] = {}
+        self._aborted = False
         self._waiters: dict[object, tuple[bool, Callable[[], object]]] = {}
 
     def wait(self, callback: Callable[[], object], *, despite_asks: bool = False) -> Cancel:
@@ -30,6 +32,20 @@ class Idleness:
         for worker in self._system.workers:
             worker.post(nothing, None)
         return partial(self._waiters.pop, key, None)
+
+    def add_work(self) -> Cancel:
+        """Count some work outside the runtime, until the returned function is called."""
+        key = object()
+        self._outside_work[key] = None
+        return partial(self._end_work, key)
+
+    def ignore_outside_work(self) -> None:
+        self._aborted = True
+
+    def _end_work(self, key: object) -> None:
+        self._outside_work.pop(key, None)
+        if self._waiters:
+            self._system.workers[0].post(nothing, None)
 
     def _listen(self, on_quiet: Callable[[], object] | None) -> None:
         for worker in self._system.workers:
@@ -43,6 +59,8 @@ class Idleness:
         with self._lock:
             epochs = [worker.epoch for worker in system.workers]
             if not self._quiet() or any(tally[WORK] for tally in system.tallies):
+                return
+            if self._outside_work and not self._aborted:
                 return
             waiting = system.asks_pending() or any(cell.depth() for cell in list(system.sleepers))
             if not self._quiet() or epochs != [worker.epoch for worker in system.workers]:

@@ -88,12 +88,12 @@ class Shutdown:
                     logger.error("another error while the runtime was ending", exc_info=error)
             if not self._killing:
                 self._killing = True
+                self._idleness.ignore_outside_work()
                 for cell in reversed(self._system.actors.everyone()):
                     if cell.parent is None:
                         cell.worker.call(kill, cell)
-            if error is not None:
-                for worker in self._system.workers:
-                    worker.post(self._make_up, worker)
+            for worker in self._system.workers:
+                worker.post(self._make_up, worker)
         self.begin()
         self._retry()
         if error is not None:

@@ -11,7 +11,7 @@ from .._checks import check_count, check_finished, check_plain
 from .._context import Args, Fn
 from .._errors import ActorLimitError, NameTakenError
 from .._events import ActorStarted
-from .._policies import Delegate, Policy, Restart, Stop, check_policy
+from .._policies import ByError, Delegate, Policy, Restart, Stop, Supervision, check_policy
 from .._services import names
 from .._services.cell import Cell, Recipe
 from .._stages import ENDING, NEW, RUNNING, Place
@@ -29,7 +29,7 @@ def spawn(
     factory: Fn,
     args: Args,
     name: str | None,
-    policy: Policy | None,
+    policy: Supervision | None,
     index: int | None,
     system: System[Cell] | None = None,
 ) -> Address[Any]:
@@ -163,7 +163,7 @@ def _check_options(
     factory: Fn,
     args: Args,
     name: str | None,
-    policy: Policy | None,
+    policy: Supervision | None,
     index: int | None,
     plain: bool,
 ) -> Recipe | None:
@@ -171,6 +171,10 @@ def _check_options(
     policy = system.config.supervise if policy is None else policy
     if isinstance(policy, Restart):
         if policy.delay:
+            system.need("TIMERS", "a restart delay")
+    elif not isinstance(policy, Policy) and hasattr(policy, "items"):
+        policy = ByError(policy, system.config.supervise)
+        if any(isinstance(each, Restart) and each.delay for each in policy.entries.values()):
             system.need("TIMERS", "a restart delay")
     elif not isinstance(policy, Delegate):
         check_policy(policy)
@@ -183,6 +187,7 @@ def _check_options(
         if index is not None:
             _check_index(system, index)
         _check_room(system, name)
+    assert isinstance(policy, Policy)
     return None if name is None and type(policy) is Stop else Recipe(name, policy, factory, args)
 
 

@@ -56,22 +56,23 @@ class RestartBudget:
         self._delay = min(self._delay * 2, policy.max_delay)
         return wait
 
-    def restarted(self, now: float) -> None:
-        """Take note that the wait is over."""
-        self._waited = now - self._failed_at
+    def waited(self, seconds: float) -> None:
+        """Take note of how long the wait for a restart really took."""
+        self._waited += seconds
 
 
 class History(Record):
     """What has gone wrong with an actor, and what is to follow. Most never need one."""
 
-    __slots__ = ("_cancel_sleep", "budget", "delay", "fate", "place", "restarts")
+    __slots__ = ("_budgets", "_cancel_sleep", "_failed_at", "delay", "fate", "place", "restarts")
 
     def __init__(self) -> None:
         self.fate = Fate.STOP
         self.place: Place | None = None  # Of the failure that ended the last incarnation.
         self.delay = 0.0
         self.restarts = 0
-        self.budget: RestartBudget | None = None
+        self._budgets: dict[type, RestartBudget] = {}
+        self._failed_at = 0.0
         self._cancel_sleep: Cancel = nothing
 
     def decide(self, fate: Fate, place: Place | None = None, delay: float = 0.0) -> None:
@@ -79,10 +80,11 @@ class History(Record):
         if self.fate is not Fate.ESCALATE:
             self.fate, self.place, self.delay = fate, place, delay
 
-    def next_delay(self, cell: Cell, policy: Restart) -> float | None:
-        self.budget = self.budget or RestartBudget(policy)
-        now = cell.system.now()
-        return self.budget.next_delay(now, lambda low, high: random_of(cell).uniform(low, high))
+    def next_delay(self, cell: Cell, policy: Restart, entry: type) -> float | None:
+        if entry not in self._budgets:
+            self._budgets[entry] = RestartBudget(policy)
+        self._failed_at = now = cell.system.now()
+        return self._budgets[entry].next_delay(now, lambda *span: random_of(cell).uniform(*span))
 
     def sleep(self, cell: Cell, wake: Callable[[], object] | None) -> None:
         """Wait between two incarnations, and call `wake` after the delay if there is one."""
@@ -96,8 +98,8 @@ class History(Record):
         cell.system.sleepers.pop(cell, None)
         self.fate, self.delay = Fate.STOP, 0.0
         self.restarts += restarted
-        if self.budget is not None:
-            self.budget.restarted(cell.system.now())
+        for budget in self._budgets.values():
+            budget.waited(cell.system.now() - self._failed_at)
 
 
 class _Generator(Record):

@@ -7,6 +7,7 @@ from typing import Any
 
 from .._address import Address, Route
 from .._services.asks import Ask
+from .._services.carrying import Carried
 from .._services.cell import Cell
 from .._services.timers import Timer
 from .._services.work import InLine, Work
@@ -78,7 +79,10 @@ class Recorder:
 
     def send(self, cell: Cell, route: Route, msg: Any) -> None:
         if isinstance(route, Cell):
-            route.worker.call(route.signal, _Sent(cell.describe(), msg))
+            if (wrap := route.worker.wrap) is not None:
+                wrap(route, True, _Sent(cell.describe(), msg))
+            else:
+                route.worker.call(route.signal, _Sent(cell.describe(), msg))
             return
         target = route.describe()
         if isinstance(route, Ask):
@@ -116,6 +120,9 @@ class Recorder:
                 trace._entries.extend(entries)
 
     def _about(self, cell: Cell, signal: Signal) -> tuple[str, str] | None:
+        if isinstance(signal, Carried):
+            item = signal.item
+            return self._about(cell, item) if signal.is_signal else (OUTSIDE, self._text(item))
         if isinstance(signal, _Sent):
             return signal.sender, self._text(signal.message)
         if isinstance(signal, Ask):

@@ -111,8 +111,8 @@ class Reports:
 
     @_never_raises
     def unheard(self, who: Route, what: str, error: Exception) -> None:
-        """Log the error of work that was cancelled after it had failed."""
-        text = "%s of %s failed, and was cancelled before its actor heard"
+        """Log the error of work that was cancelled, or that nobody waits for any more."""
+        text = "%s of %s failed, but was cancelled or given up before anybody heard"
         logger.error(text, what, who.describe(), exc_info=error)
 
     @_never_raises

@@ -76,6 +76,8 @@ class ActorInfo:
     """Asks that it has taken and not answered."""
     waiting_for: tuple[str, ...]
     """The asks, work and child that its end would wait for."""
+    daemon_flows: tuple[str, ...] = ()
+    """Where its daemon flows wait. Other flows are in `waiting_for`."""
 
     def __str__(self) -> str:
         counts = ("queued", "stashed", "unanswered", "restarts")
@@ -88,6 +90,7 @@ class ActorInfo:
             if len(kinds) > _MOST_NAMED:
                 named.append(f"{len(kinds) - _MOST_NAMED} more")
             parts.append("waiting for " + "; ".join(named))
+        parts += (f"daemon {flow}" for flow in self.daemon_flows[:_MOST_NAMED])
         return f"{self.address._route.describe()} on worker {self.worker}: {', '.join(parts)}"
 
 
@@ -98,7 +101,10 @@ def statistics(system: System[Cell], reports: Reports) -> Statistics:
         cells = system.actors.on_worker(worker.index)
         for cell in cells:
             if cell.records:
-                daemons += sum(type(each) is Task and each.weight == FREE for each in work_of(cell))
+                daemons += sum(
+                    (type(each) is Task or each.is_flow) and each.weight == FREE
+                    for each in work_of(cell)
+                )
                 timers += len(record.all()) if (record := cell.find(Timers)) else 0
         queued, inbox = sum(cell.depth() for cell in cells), len(worker.envelope.items) // 2
         workers.append(
@@ -158,6 +164,7 @@ def _info(cell: Cell) -> ActorInfo:
         restarts=history.restarts if (history := cell.find(History)) else 0,
         unanswered=len(taken.asks) if (taken := cell.find(Taken)) else 0,
         waiting_for=tuple(waiting),
+        daemon_flows=tuple(it.waits_for() for it in work_of(cell) if it.is_flow and not it.weight),
     )
 
 

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from .._address import Address, Route, not_an_address, route_of
-from .._context import Args, Fn
+from .._context import Args, Fn, Then
 from .._errors import AskFailedError
 from .._stages import STUCK, Moment
 from .._system import ASK, WORK
@@ -20,6 +20,7 @@ class ActorAsk(Ask, Work):
     """One object is the reply's route, the request's signal, the handle and the continuation."""
 
     noun = "an ask"
+    needs_then = True
 
     def __init__(
         self,
@@ -27,7 +28,7 @@ class ActorAsk(Ask, Work):
         to: Address[Any],
         make: Fn,
         args: Args,
-        then: Fn,
+        then: Then,
         timeout: float | None,
         pause: bool,
     ) -> None:
@@ -36,44 +37,55 @@ class ActorAsk(Ask, Work):
         except AttributeError:
             raise not_an_address(to) from None
         system = cell.system
-        self._timeout = timeout
+        self.timeout = timeout
         if timeout is not None:
             system.check_delay("timeout", timeout, "a timeout")
         weight = ASK if route.system is system else _weight(cell, route)
         Work.__init__(self, cell, weight, then, pause)
         Ask.__init__(self, system, cell, self.complete)
         try:
-            route.request(self.prepare(make, args), self)
+            if cell.work.wrapper is None:
+                route.request(self.prepare(make, args), self)
+            else:
+                self.when_allowed(partial(self._send_later, self.prepare(make, args)))
         except BaseException:
             self.withdraw()
             raise
         if timeout is not None:  # Most asks are answered within the tick, and then need no timer.
             system.after_tick.append((ActorAsk._set_timer, self))
         if pause:
-            break_cycle(cell, self, timeout is not None)
+            break_cycle(self)
 
     def waits_for(self) -> str:
         return f"ask to {self._asked.describe()}"
 
-    def certain_asks(self) -> Iterable[Ask]:
-        return (self,) if self._timeout is None else ()
+    def asks(self) -> Iterable[Ask]:
+        return (self,)
 
     def at(self, moment: Moment) -> None:
-        if moment is STUCK:
+        if moment is STUCK and self.weight:
             self.fail(hopeless(self))
         super().at(moment)
 
     def give_up(self) -> None:
         self.abandon()
 
+    def _send_later(self, msg: object) -> None:
+        try:
+            if self.waiting:
+                self._asked.request(msg, self)
+        except Exception as refusal:
+            self.fail(refusal)
+
     def _set_timer(self) -> None:
-        if self.waiting and self._timeout is not None:
-            expire = partial(self.expire, self._asked, self._timeout)
-            self.when_ended(self.system.clock.timer(self._timeout, expire))
+        if self.waiting and self.timeout is not None:
+            expire = partial(self.expire, self._asked, self.timeout)
+            self.when_ended(self.system.clock.timer(self.timeout, expire))
 
 
 class ActorGather(Work):
     noun = "an ask"
+    needs_then = True
     gives_outcome = False
 
     def __init__(
@@ -82,31 +94,28 @@ class ActorGather(Work):
         to: Iterable[Address[Any]],
         make: Fn,
         args: Args,
-        then: Fn,
+        then: Then,
         timeout: float | None,
         pause: bool,
     ) -> None:
         targets = list(to)
         weight = max((_weight(cell, route_of(target)) for target in targets), default=ASK)
         self._gather: Gather | None = Gather(targets, self.complete)
-        self._count, self._timeout = len(targets), timeout
+        self._count, self.timeout = len(targets), timeout
         super().__init__(cell, weight, then, pause)
         try:
-            self._gather.send(cell.system, cell, make, args, timeout)
+            self.when_allowed(self._gather.prepare(cell.system, cell, make, args, timeout))
         except BaseException:
             self.withdraw()
             raise
-        for ask in self._asks() if pause else ():
-            break_cycle(cell, ask, timeout is not None)
+        if pause:
+            break_cycle(self)
 
     def waits_for(self) -> str:
         return f"ask to {self._count} actors"
 
-    def certain_asks(self) -> Iterable[Ask]:
-        return self._asks() if self._timeout is None else ()
-
     def at(self, moment: Moment) -> None:
-        for ask in self._asks() if moment is STUCK else ():
+        for ask in self.asks() if moment is STUCK and self.weight else ():
             ask.fail(hopeless(self))
         super().at(moment)
 
@@ -118,7 +127,7 @@ class ActorGather(Work):
         self._gather = None  # A kept handle must not keep the answers.
         super().release()
 
-    def _asks(self) -> list[Ask]:
+    def asks(self) -> list[Ask]:
         gather = self._gather
         return list(gather.asks.values()) if gather else []
 

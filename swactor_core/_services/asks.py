@@ -29,6 +29,7 @@ class Ask(ReplyRoute, Signal):
     """A pending ask. One that has no `asker` counts against idleness by itself."""
 
     is_message = True
+    answered_by: Any = None  # The paused flow whose `then` is its reply.
 
     def __init__(self, system: System[Cell], asker: Cell | None, done: Answered | None) -> None:
         self.system: System[Cell] = system

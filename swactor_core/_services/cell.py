@@ -92,7 +92,9 @@ class Cell(Mailbox):
     def request(self, msg: Any, ask: Any) -> None:
         ask.message = msg
         ask.target = ask.queued_at = self
-        if self.worker.thread == get_ident():
+        if self.worker.wrap is not None:
+            self.worker.wrap(self, True, ask)
+        elif self.worker.thread == get_ident():
             self.signal(ask)
         else:
             self.worker.post(self.signal, ask)

@@ -2,28 +2,33 @@
 
 An actor that pauses on an ask takes no request until that is answered. If its own request is queued
 at an actor that is paused in the same way, and so on back to the first, none of them can go on.
-That is certain only while every request is still queued, since a `Reply` that was taken may have
-been passed to anybody, and only if no timeout will break the cycle.
+That is certain only if no timeout will break the cycle, and only while every request is still
+queued, since a `Reply` that was taken may have been passed to anybody. One that is the `then` of a
+paused flow is known to wait for that flow, and counts too.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterator
 
-from .._address import ReplyRoute
 from .._errors import AskFailedError
 from .asks import Ask
-from .cell import Cell
-from .work import pauses_of
+from .work import Work, describe_with_flows, pauses_of
 
 
-def break_cycle(cell: Cell, ask: Ask, has_timeout: bool) -> None:
-    """Fail `ask`, on which `cell` has just paused, if it goes to `cell` or closes a cycle."""
-    target = ask.target
-    if target is cell:
-        why = f"{cell.describe()} asked itself while it holds its messages, so it cannot answer"
-        ask.fail(AskFailedError(why))
-    elif target is not None and target.held and not has_timeout and (cycle := _find_cycle(ask)):
-        names = " -> ".join(each.asker.describe() for each in (*cycle, ask) if each.asker)
-        ask.fail(AskFailedError(f"deadlock: each is paused on an ask to the next: {names}"))
+def break_cycle(work: Work) -> None:
+    """Fail any ask that `work` has just begun to wait for, if its actor can never get an answer."""
+    cell, last = work.cell, work
+    while last.waits_on is not None:
+        last = last.waits_on
+    for ask in last.asks():
+        target = ask.queued_at
+        if target is None or not target.held:
+            continue
+        if target is cell and work.pause:
+            who = describe_with_flows(cell)
+            ask.fail(AskFailedError(f"{who} asked itself while it is paused, so it cannot answer"))
+        elif cycle := _find_cycle(ask):
+            names = " -> ".join(describe_with_flows(it.asker) for it in (*cycle, ask) if it.asker)
+            ask.fail(AskFailedError(f"deadlock: each is paused on an ask to the next: {names}"))
 
 
 def _find_cycle(first: Ask) -> list[Ask]:
@@ -33,7 +38,7 @@ def _find_cycle(first: Ask) -> list[Ask]:
     while stack and first not in led_here:
         ask = stack.pop()
         for blocker in _blockers(ask):
-            if isinstance(blocker, Ask) and blocker not in led_here:
+            if blocker not in led_here:
                 led_here[blocker] = ask
                 stack.append(blocker)
     if first not in led_here:
@@ -45,8 +50,11 @@ def _find_cycle(first: Ask) -> list[Ask]:
     return cycle[::-1] if all(each in _blockers(led_here[each]) for each in cycle) else []
 
 
-def _blockers(ask: Ask) -> Iterable[ReplyRoute]:
+def _blockers(ask: Ask) -> Iterator[Ask]:
     """The asks that must end before this one can be answered."""
-    target = ask.queued_at if ask.waiting else None
-    pauses = pauses_of(target) if target else ()
-    return [each for work in pauses for each in work.certain_asks() if each.waiting]
+    target = ask.queued_at
+    work: Work | None
+    for work in (pauses_of(target) if target else [ask.answered_by]) if ask.waiting else ():
+        while work is not None and work.pending is not None and work.timeout is None:
+            yield from (each for each in work.asks() if each.waiting)
+            work = work.waits_on

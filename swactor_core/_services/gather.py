@@ -1,6 +1,7 @@
 """Asking many at once."""
 
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -28,34 +29,39 @@ class Gather:
         for target in self._outcomes:  # Before any is asked.
             route_of(target)
         self.asks: dict[Address[Any], Ask] = {}
-        self._left = len(self._outcomes) + 1  # One more for `send`, so that it cannot end under it.
+        self._left = (
+            len(self._outcomes) + 1
+        )  # One more for `_send`, so that it cannot end under it.
 
-    def send(
+    def prepare(
         self, system: System[Cell], asker: Cell | None, make: Fn, args: Args, timeout: float | None
-    ) -> None:
-        """Send every request, or raise with none sent. A route's refusal is that target's error."""
+    ) -> Callable[[], None]:
+        """Make every request, or raise. Return the function that sends them."""
+        messages: deque[object] = deque()
         try:
             if timeout is not None:
                 system.check_delay("timeout", timeout, "a timeout")
-            messages = []
-            for target in self._outcomes:  # All are made before any is sent.
+            for target in self._outcomes:
                 ask = self.asks[target] = Ask(system, asker, partial(self._answered, target))
                 ask.detached = asker is None
                 messages.append(ask.prepare(make, args))
-            for (target, ask), msg in zip(self.asks.items(), messages, strict=True):
-                try:
-                    ask.send(target, msg)
-                except RuntimeClosedError:
-                    raise
-                except Exception as refusal:
-                    self._answered(target, None, refusal)
         except BaseException:
             self.cancel()
             raise
-        finally:
-            messages, msg = [], None  # A refusal's traceback keeps this frame.
         if timeout is not None:
             self._cancel_timer = system.clock.timer(timeout, partial(self._expire, timeout))
+        return partial(self._send, messages)
+
+    def _send(self, messages: deque[object]) -> None:
+        """A route's refusal is that target's error."""
+        for target, ask in self.asks.items() if self._done is not nothing else ():
+            try:
+                ask.send(target, messages.popleft())
+            except BaseException as refusal:
+                if isinstance(refusal, RuntimeClosedError) or not isinstance(refusal, Exception):
+                    self.cancel()
+                    raise
+                self._answered(target, None, refusal)
         self._count()
 
     def cancel(self) -> None:

@@ -2,7 +2,7 @@
 
 from enum import Enum
 
-from .._context import Fn, Handle
+from .._context import Fn
 from .._stages import DRAIN, DRAINING, LAST, STOP, Moment
 from .._system import DUE, FREE
 from .cell import Cell
@@ -22,14 +22,12 @@ class Ending(Enum):
 
 class Hook(Work):
     noun = "a hook"
+    needs_then = True
     gives_outcome = False
 
     def __init__(self, cell: Cell, ending: Ending | None, then: Fn) -> None:
         super().__init__(cell, FREE if ending else DUE, then, False)
         self.value = self._ending = ending
-
-    def waits_for(self) -> str:
-        return "a hook"
 
     def at(self, moment: Moment) -> None:
         if self._ending and self._ending.value is moment and self.weight == FREE:
@@ -41,7 +39,7 @@ class Hook(Work):
         super().at(moment)
 
 
-def when_ending(cell: Cell, ending: Ending, then: Fn) -> Handle:
+def when_ending(cell: Cell, ending: Ending, then: Fn) -> Hook:
     hook = Hook(cell, ending, then)
     if cell.closed:
         hook.at(STOP)
@@ -50,7 +48,7 @@ def when_ending(cell: Cell, ending: Ending, then: Fn) -> Handle:
     return hook
 
 
-def after_mail(cell: Cell, then: Fn) -> Handle:
+def after_mail(cell: Cell, then: Fn) -> Hook:
     hook = Hook(cell, None, then)
     cell.signal(InLine(hook))
     return hook

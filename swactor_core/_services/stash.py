@@ -1,11 +1,14 @@
 """Messages put aside for later."""
 
+from contextvars import copy_context
+
 from .._address import Address
 from .._events import DeadLetterReason
 from .._fields import replies_in
 from .._stages import CHILDREN, GONE, RESTART, Moment
 from .._worker.mailbox import Entry
 from .asks import Ask, Taken
+from .carrying import Carried
 from .cell import Cell, Record
 
 
@@ -20,8 +23,10 @@ class Stash(Record):
             unstash(cell)
         elif moment is CHILDREN or moment is GONE:  # A child may wait for a request in here.
             entries, self.entries, reason = self.entries, [], DeadLetterReason.STASHED
-            for is_ask, item in entries:
-                if is_ask:
+            for is_signal, item in entries:
+                if is_signal and type(item) is Carried:
+                    is_signal, item = item.is_signal, item.item
+                if is_signal:
                     item.discard(cell, reason)
                 else:
                     cell.system.reports.dead_letter(Address(cell), item, reason, cell.error)
@@ -34,9 +39,8 @@ def stash(cell: Cell, msg: object) -> None:
     entries = (cell.find(Stash) or cell.keep(Stash())).entries
     if ask := _ask_behind(cell, msg):
         ask.set_aside(cell, msg)  # So a restart does not fail it.
-        entries.append((True, ask))
-    else:
-        entries.append((False, msg))
+    entry = (True, ask) if ask else (False, msg)
+    entries.append(entry if cell.worker.wrap is None else (True, Carried(copy_context(), *entry)))
 
 
 def unstash(cell: Cell) -> None:

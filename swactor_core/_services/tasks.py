@@ -9,12 +9,13 @@ from typing import Any
 import outcome
 
 from .._address import Cancel, nothing
-from .._context import Args, Ctx, Fn, Handle
+from .._context import Args, Ctx, Fn, Then
 from .._engine import Done, Job, not_blocking
 from .._errors import ends_the_program
-from .._stages import CUT, ENDING, IN_ON_STOP, STOPPED, Moment, Place
+from .._stages import CUT, STOPPED, Moment
 from .._system import ASK, FREE, WORK
 from .._worker.inbox import need_stack
+from .carrying import variables_for_job
 from .cell import Cell, Record
 from .work import Work
 
@@ -25,19 +26,23 @@ class Task(Work):
     noun = "this task or blocking call"
 
     def __init__(
-        self,
-        cell: Cell,
-        job: Job,
-        start: Callable[[Job, Done], Cancel],
-        then: Fn | None,
-        pause: bool,
+        self, cell: Cell, job: Job, start: Callable[[Job, Done], Cancel], then: Then, pause: bool
     ) -> None:
         need_stack(16)
-        self.name, self.daemon = job.name, job.daemon
-        self._job: Job | None = job  # None once it has ended.
-        super().__init__(cell, FREE if job.daemon else WORK, then, pause)
+        self.name, self._pinned = job.name, job.pin is not None
+        self._job: Job | None = None  # While the engine has it.
         self._cancel_job: Cancel = nothing
         self._held: list[object] = []  # What a failed job was given, for the report to let go of.
+        super().__init__(cell, FREE if job.daemon else WORK, then, pause)
+        self.daemon = job.daemon = not self.weight
+        if cell.worker.wrap is not None:
+            job.variables = variables_for_job(cell.system)
+        self.when_allowed(partial(self._start, start, job))
+
+    def _start(self, start: Callable[[Job, Done], Cancel], job: Job) -> None:
+        if self.cancelled:
+            return
+        self._job = job
         try:
             self._cancel_job = start(job, self._done)
         except BaseException:
@@ -45,15 +50,11 @@ class Task(Work):
             self.withdraw()
             raise
 
-    def allowed_in_on_stop(self, then: Fn | None, pause: bool) -> bool:
-        return self._job is not None and self._job.pin is not None and then is None and not pause
-
-    def check(self, cell: Cell, then: Any) -> None:
-        if then is not None:
-            super().check(cell, then)
+    def allowed_in_on_stop(self, then: Then, pause: bool) -> bool:
+        return self._pinned and then is None and not pause
 
     def waits_for(self) -> str:
-        return f"{'work' if self.weight else 'daemon'} {self.name}"
+        return f"{'daemon' if self.daemon and not self.cancelled else 'work'} {self.name}"
 
     def at(self, moment: Moment) -> None:
         if not (moment is CUT and self.daemon):  # Daemons serve the children until those end.
@@ -64,6 +65,7 @@ class Task(Work):
             super().withdraw()
             return
         self.cancelled = True
+        self.tell_cancelled()
         self.reweigh(WORK)  # Even a daemon's cleanup is worth waiting for.
         cancel, self._cancel_job = self._cancel_job, nothing
         cancel()
@@ -73,14 +75,8 @@ class Task(Work):
         if self.error is not None:
             self.cell.system.reports.unheard(self.cell, self.waits_for(), self.error)
 
-    def resume(self) -> None:
-        cell, error = self.cell, self.error
-        if self.then is not None:
-            super().resume()
-        elif error is not None and not self.cancelled and not ENDING <= cell.stage < IN_ON_STOP:
-            held = self._held
-            self.release()
-            cell.system.lifecycle.fail(cell, error, Place.WORK, held, self.name)
+    def fail_actor(self, held: list[object]) -> None:
+        super().fail_actor(self._held)
 
     def when_room(self, callback: Callable[[], object]) -> Cancel:
         """Wait for room in its own actor's mailbox. Only that actor can end this, as for an ask."""
@@ -107,7 +103,11 @@ class Task(Work):
             self.value = result.value
         elif type(result) is outcome.Error:
             # Its traceback reaches the job, and only the thread that made that can free it.
-            self._held = [] if self.then or self.cancelled else [job.fn, *job.args]
+            self._held = (
+                []
+                if self.then or self.waiters or self.starter or self.cancelled
+                else [job.fn, *job.args]
+            )
             job.fn, job.args = nothing, ()
             if not isinstance(result.error, Exception) or ends_the_program(result.error):
                 self.cancelled = True
@@ -116,8 +116,10 @@ class Task(Work):
                 self.error = result.error
         elif not self.cancelled:
             self.error = RuntimeError("the engine cancelled it")
-        if self.cancelled or (self.then is None and self.error is None):
+        if self.cancelled:
             self.withdraw()
+        elif self.then is None and self.error is None and not self.waiters:
+            self.resume()  # This runs no user code, so it need not wait for a turn.
         else:
             self.complete(self.value, self.error)
 
@@ -139,9 +141,7 @@ class Pin(Record):
         return self.key is not None
 
 
-def spawn_task(
-    cell: Cell, fn: Fn, args: Args, then: Fn | None, pause: bool, daemon: bool
-) -> Handle:
+def spawn_task(cell: Cell, fn: Fn, args: Args, then: Then, pause: bool, daemon: bool) -> Task:
     cell.system.need("TASKS", "spawn_task")
     if pause and daemon:
         raise ValueError("a daemon never ends, so pause=True would hold messages for ever")
@@ -149,9 +149,7 @@ def spawn_task(
     return Task(cell, Job(fn, args, daemon), cell.system.engine.spawn, then, pause)
 
 
-def spawn_blocking(
-    cell: Cell, fn: Fn, args: Args, then: Fn | None, pause: bool, pinned: bool
-) -> Handle:
+def spawn_blocking(cell: Cell, fn: Fn, args: Args, then: Then, pause: bool, pinned: bool) -> Task:
     cell.system.need("BLOCKING", "spawn_blocking")
     _check_job("spawn_blocking", fn, args)
     job = Job(fn, args)

@@ -6,17 +6,21 @@ of a `send_after` becomes a dead letter.
 """
 
 import math
+from collections.abc import Callable
+from contextvars import copy_context
+from functools import partial
 
-from .._address import Cancel
+from .._address import Cancel, nothing
 from .._context import Handle
 from .._fields import replies_near
 from .._stages import DRAIN, RUNNING, STOPPED, Moment
 from .._worker.mailbox import Signal
 from .._worker.worker import run_item
+from .carrying import Carried
 from .cell import Cell, Record
 
 
-class Timer(Handle, Signal):
+class Timer(Handle[None], Signal):
     """It is its own callback for the clock, since an application may have very many."""
 
     __slots__ = ("_cancel_alarm", "cancelled", "cell", "message")
@@ -27,15 +31,19 @@ class Timer(Handle, Signal):
         self.cell = cell
         self.message = msg
         self.cancelled = False
-        self._cancel_alarm: Cancel = cell.system.clock.timer(delay, self)
+        self._cancel_alarm: Cancel = cell.system.clock.timer(delay, self._alarm())
         (cell.find(Timers) or cell.keep(Timers())).add(self)
 
-    def __call__(self) -> None:
-        self.cell.worker.call(Timer._fire, self)
+    def __call__(self, signal: Signal | None = None) -> None:
+        self.cell.worker.call(self._fire, signal or self)
+
+    @property
+    def wanted(self) -> bool:  # type: ignore[override]
+        return not self.cancelled
 
     def cancel(self) -> None:
         self.cancelled = True
-        self.cell.worker.call(Timer._remove, self)
+        self.cell.worker.call(type(self)._remove, self)
 
     def run(self, cell: Cell, /) -> None:
         if not self.cancelled:
@@ -50,9 +58,14 @@ class Timer(Handle, Signal):
         if lost:
             system.reports.dropped_timer(self.cell, msg, system.graceful)
 
-    def _fire(self) -> None:
+    def _alarm(self) -> Callable[[], None]:
+        if self.cell.worker.wrap is None:
+            return self
+        return partial(self, Carried(copy_context(), True, self))
+
+    def _fire(self, signal: Signal) -> None:
         if not (self.cancelled or _too_late(self.cell)):
-            self.cell.signal(self)
+            self.cell.signal(signal)
 
     def _remove(self) -> None:
         self.cancelled, self.message = True, None
@@ -64,22 +77,28 @@ class Timer(Handle, Signal):
 class Ticker(Timer):
     """It is set again only when its tick is handled, so ticks never pile up."""
 
-    __slots__ = ("_count", "_period", "_start")
+    __slots__ = ("_again", "_count", "_period", "_start")
 
     def __init__(self, cell: Cell, period: float, msg: object) -> None:
         self._period, self._start, self._count = period, cell.system.clock.now(), 1
         super().__init__(cell, period, msg)
+        self._again: Callable[[], None] = self._alarm()
 
     def run(self, cell: Cell, /) -> None:
         if not self.cancelled:
             clock = cell.system.clock
             elapsed = clock.now() - self._start
             self._count = max(self._count, math.floor(elapsed / self._period)) + 1
-            self._cancel_alarm = clock.timer(max(0.0, self._count * self._period - elapsed), self)
+            delay = max(0.0, self._count * self._period - elapsed)
+            self._cancel_alarm = clock.timer(delay, self._again)
             run_item(cell, False, self.message)
 
     def drop(self) -> None:
         self._remove()
+
+    def _remove(self) -> None:
+        self._again = nothing  # It refers to this timer.
+        super()._remove()
 
 
 class Timers(Record):
@@ -120,7 +139,7 @@ class Timers(Record):
                 _drop_if_awaited(timer)
 
 
-def start_timer(cell: Cell, delay: float, msg: object, repeat: bool) -> Handle:
+def start_timer(cell: Cell, delay: float, msg: object, repeat: bool) -> Handle[None]:
     cell.system.check_delay("period" if repeat else "delay", delay, "a timer")
     if cell.stage is not RUNNING:
         cell.check_may_start("a timer")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from .._address import Address, Cancel, nothing, route_of
-from .._context import Fn
+from .._context import Then
 from .._events import Stopped
 from .._stages import ENDED, TELL, Moment
 from .._system import FREE
@@ -17,9 +17,10 @@ Watcher = Callable[[Exception | None], object]
 
 class Watch(Work):
     noun = "a watch"
+    needs_then = True
     gives_outcome = False
 
-    def __init__(self, cell: Cell, target: Address[Any], then: Fn) -> None:
+    def __init__(self, cell: Cell, target: Address[Any], then: Then) -> None:
         route = route_of(target)
         super().__init__(cell, FREE, then, False)
         self._target = target

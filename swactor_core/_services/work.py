@@ -1,45 +1,107 @@
-"""What an incarnation has started and will hear back from: asks, tasks, watches and hooks.
+"""What an incarnation has started and will hear back from: asks, tasks, watches, flows and hooks.
 
 A piece of `Work` counts for its actor from the moment that it is made until it is released, which
-happens exactly once: just before its continuation runs, or when it is withdrawn. Only `complete`
+happens exactly once: just before its result is handed on, or when it is withdrawn. Only `complete`
 and `cancel` may be called off the actor's worker.
 
-A continuation takes its place behind the messages that wait. If none do, or they are held by a
-pause, it goes straight to the ready queue, so a pause costs no more than a flag.
+A result takes its place behind the messages that wait. If none do, or they are held by a pause, it
+goes straight to the ready queue, so a pause costs no more than a flag.
+
+There is one rule for where a result goes: to `then`, which is a function or a `Reply`; or else to
+the flows that wait for it. An error that has neither fails the actor, though not before the flow
+that started the work has returned, since that may yet wait for it.
 """
 
-from collections.abc import Iterable
+from __future__ import annotations
+
+from collections.abc import Callable, Generator, Iterable
+from contextvars import Context, copy_context
+from functools import partial
+from itertools import islice
 from threading import get_ident
 from types import MethodType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol, TypeVar
 
 from outcome import Error, Value
 
-from .._address import ReplyRoute
+from .._address import Reply
 from .._checks import check_finished, check_plain
-from .._context import Fn, Handle
-from .._stages import CANCEL, CUT, DRAINING, ENDING, RUNNING, Moment, Place
-from .._system import DUE
+from .._context import Handle, Then
+from .._errors import HandleCancelledError, ask_failed
+from .._stages import CANCEL, CUT, DRAINING, ENDING, IN_ON_STOP, RESTART, RUNNING, Moment, Place
+from .._system import DUE, FREE
 from .._worker.mailbox import Signal
-from .._worker.worker import Runnable
+from .._worker.worker import Runnable, invoke
+from .asks import Ask
 from .cell import Cell, Record
 
+T = TypeVar("T")
 
-class Work(Handle, Runnable):
+
+class Waiter(Protocol):
+    """What work needs to know of a flow."""
+
+    daemon: bool
+    closing: bool
+    waits_on: Work | None
+    started: dict[Work, bool]
+
+    def wake(self, error: Exception | None) -> None: ...
+    def wake_later(self, error: Exception | None) -> None: ...
+
+
+class TurnWrapper(Protocol):
+    """Stands around an actor's turns, and decides when what they start may happen."""
+
+    def turn(self, step: Callable[[], T], /) -> T:
+        """Return `step()`, which is a continuation or a step of a flow, or raise.
+
+        A flow's first step, and the `finally` of one that is cancelled, may run inside a turn.
+        """
+
+    def hold(self, effect: Callable[[], None], /) -> None:
+        """Call `effect` later, on the actor's worker, or never if its work has been cancelled.
+
+        It sends an ask, starts a task or blocking call, or answers a `then=reply`. That last is
+        held just after the turn that made the answer.
+        """
+
+
+class Work(Handle[Any], Runnable):
     """One thing that an actor waits for. With `pause`, its messages are held meanwhile."""
 
     cell: Cell
 
     noun: ClassVar[str]
+    needs_then: ClassVar[bool] = False
+    """Whether it makes no sense with no `then` outside a flow."""
     gives_outcome: ClassVar[bool] = True
     """Whether `then` is given an outcome, and not the bare value."""
 
-    def __init__(self, cell: Cell, weight: int, then: Fn | None, pause: bool) -> None:
+    timeout: float | None = None
+    waits_on: Work | None = None
+    awaitable = is_flow = False
+
+    def __init__(self, cell: Cell, weight: int, then: Then, pause: bool) -> None:
         if cell.stage is not RUNNING and not self.allowed_in_on_stop(then, pause):
             cell.check_may_start(self.noun)
-        # The check costs as much as an ask, and an actor mostly passes one method again and again.
-        if type(then) is not MethodType or then.__func__ is not cell.kind.checked_then:
-            self.check(cell, then)
+        pending: Pending = cell.work or Pending(cell)
+        self.context: Context | None = None
+        if then is None:
+            self.starter = flow = pending.flow
+            self.waiters: dict[Waiter, None] | None = None
+            self.awaitable, self.finished, self.own_weight = True, False, weight
+            if flow is not None:
+                flow.started[self] = False
+                weight = FREE if flow.daemon and not pause else weight
+            elif self.needs_then:
+                raise TypeError(f"{self.noun} needs a `then`: pass then=, or wait in a flow")
+        else:
+            # The check costs as much as an ask, and actors pass one method again and again.
+            if type(then) is not MethodType or then.__func__ is not cell.kind.checked_then:
+                self._check(cell, then)
+            if cell.worker.wrap is not None:
+                self.context = copy_context()
         self.cell = cell
         self.weight = weight
         self.then = then
@@ -47,37 +109,40 @@ class Work(Handle, Runnable):
         self.cancelled = False
         self.value: object = None
         self.error: Exception | None = None
-        pending: Pending = cell.work or Pending(cell)
         self.pending: Pending | None = pending  # None once it is released.
         pending.all[self] = None
         pending.tally[weight] += 1
         if pause:
             pending.begin_pause(self)
 
-    def allowed_in_on_stop(self, then: Fn | None, pause: bool) -> bool:
-        return False
-
-    def check(self, cell: Cell, then: Any) -> None:
-        check_plain("`then`", then)
-        cell.kind.checked_then = getattr(then, "__func__", None)
+    def __iter__(self) -> Generator[Any, None, Any]:
+        flow = self.cell.work.flow
+        if flow is not None and flow.closing:
+            raise RuntimeError("a flow that was cancelled may send in `finally`, but not wait")
+        yield (self,)  # The flow throws the error, if there is one.
+        return self.value
 
     def waits_for(self) -> str:
         """Say what it is, for reports."""
-        raise NotImplementedError
+        return self.noun
 
-    def certain_asks(self) -> Iterable[ReplyRoute]:
-        """The asks that it cannot end without, since no timeout will end them."""
+    def asks(self) -> Iterable[Ask]:
+        """The asks that it is made of."""
         return ()
 
+    def allowed_in_on_stop(self, then: Then, pause: bool) -> bool:
+        return False
+
     def cancel(self) -> None:
-        self.cancelled = True
-        self.cell.worker.call(type(self).withdraw, self)
+        if self.pending is not None:
+            self.cancelled = True
+            self.cell.worker.call(type(self).withdraw, self)
 
     def complete(self, value: object, error: Exception | None = None) -> None:
-        """Take the result, and queue the continuation."""
+        """Take the result, and queue its handing on."""
         cell, pending = self.cell, self.pending
         if cell.worker.thread != get_ident():
-            cell.worker.post(self._complete_here, (value, error))
+            cell.worker.post(lambda result: self.complete(*result), (value, error))
         elif pending is not None:
             self.value = value
             self.error = error
@@ -89,25 +154,48 @@ class Work(Handle, Runnable):
             else:
                 cell.worker.schedule(self)
 
-    def _complete_here(self, result: tuple[object, Exception | None]) -> None:
-        self.complete(*result)
-
     def resume(self) -> None:
-        """Run the continuation. User code is called from here, so Ctrl-C can land here."""
-        cell, then = self.cell, self.then
-        if then is None or self.cancelled or (cell.stage is not RUNNING and cell.stage >= ENDING):
+        """Hand the result on. User code is called from here, so Ctrl-C can land here."""
+        cell, then, pending = self.cell, self.then, self.pending
+        if pending is None or self.cancelled:
             return
-        result = self.value
-        if self.gives_outcome:
-            result = Value(result) if self.error is None else Error(self.error)
+        if then is None:
+            self._conclude()
+            return
+        if cell.stage is not RUNNING and cell.stage >= ENDING:
+            return
+        result, failure = self.value, self.error
+        self.value = self.error = None
         self.release()
         try:
-            returned = then(cell.ctx, result)
+            if type(then) is Reply:
+                self.when_allowed(partial(self._answer, then, result, failure))
+                return
+            if self.gives_outcome:
+                result = Value(result) if failure is None else Error(failure)
+            if self.context is None and pending.wrapper is None:
+                returned = then(cell.ctx, result)  # type: ignore[operator]
+            else:
+                returned = self.turn(invoke, then, (cell.ctx, result))
             if returned is not None:
                 check_finished("`then`", returned)
         except Exception as error:
-            held, then, result = [then, result], None, None
+            held: list[object] = [then, result]
+            then = result = failure = None
             cell.system.lifecycle.fail(cell, error, Place.CONTINUATION, held)
+
+    def turn(self, fn: Callable[..., T], *args: object) -> T:
+        """Call `fn` in this work's context variables, and inside its actor's wrapper."""
+        step = partial(fn, *args) if self.context is None else partial(self.context.run, fn, *args)
+        wrapper: TurnWrapper | None = self.cell.work.wrapper
+        return step() if wrapper is None else wrapper.turn(step)
+
+    def when_allowed(self, effect: Callable[[], None]) -> None:
+        """Do something that the world outside this actor can notice."""
+        if (wrapper := self.cell.work.wrapper) is None:
+            effect()
+        else:
+            wrapper.hold(partial(copy_context().run, effect))
 
     def at(self, moment: Moment) -> None:
         """Take note of a moment in its actor's end."""
@@ -116,13 +204,37 @@ class Work(Handle, Runnable):
 
     def withdraw(self) -> None:
         """Cancel, on the actor's worker."""
-        self.cancelled = True
         if self.pending is not None:
+            self.cancelled = True
             self.give_up()
+            self.tell_cancelled()
+            self.value = self.error = None
             self.release()
 
     def give_up(self) -> None:
-        """Stop whatever it waits for. No continuation will see its result."""
+        """Stop whatever it waits for. Nobody will see its result."""
+
+    def tell_cancelled(self) -> None:
+        """Tell whoever waits for the result that none will come."""
+        if type(then := self.then) is Reply:
+            why = f"the {self.waits_for()} of {self.cell.describe()} was cancelled"
+            then._route.fail(ask_failed(why, self.cell.error))
+        elif self.awaitable:
+            self.claim()
+            waiters, self.waiters = self.waiters, None
+            for waiter in waiters or ():
+                waiter.wake_later(cancelled_error(self))
+
+    def claim(self) -> None:
+        """Take it out of the care of the flow that started it."""
+        if self.starter is not None:
+            del self.starter.started[self]
+            self.starter = None
+
+    def fail_actor(self, held: list[object]) -> None:
+        """Report its error, which nobody has waited for."""
+        assert self.error is not None
+        self.cell.system.lifecycle.fail(self.cell, self.error, Place.WORK, held, self.waits_for())
 
     def reweigh(self, weight: int) -> None:
         if (pending := self.pending) is not None:
@@ -133,7 +245,7 @@ class Work(Handle, Runnable):
     def release(self) -> None:
         cell, pending = self.cell, self.pending
         assert pending is not None
-        self.pending = self.then = self.value = self.error = None
+        self.pending = self.then = None
         del pending.all[self]
         if pending.in_line:
             pending.in_line.pop(self, None)
@@ -142,6 +254,43 @@ class Work(Handle, Runnable):
             pending.end_pause(self)
         if cell.stage is not RUNNING and cell.stage >= DRAINING and not pending.busy(cell):
             cell.system.lifecycle.progress(cell)
+
+    def _conclude(self) -> None:
+        """End with no `then`. The result stays, for any flow that waits now or later."""
+        stage = self.cell.stage
+        if stage is not RUNNING and ENDING <= stage < IN_ON_STOP:
+            self.withdraw()
+            return
+        self.finished = True
+        self.release()
+        waiters, self.waiters = self.waiters, None
+        if waiters or self.error is None:
+            self.claim()
+            for waiter in waiters or ():
+                if waiter.waits_on is self:  # An earlier one may have cancelled it.
+                    waiter.wake(self.error)
+        elif self.starter is None:
+            self.fail_actor([])
+
+    def _answer(self, reply: Reply[object], value: object, error: Exception | None) -> None:
+        if error is None:
+            if self.cell.ctx._turn is True:  # So that a trace shows it.
+                self.cell.ctx.send(reply, value)
+            else:
+                reply._route.deliver(value)
+        elif not reply._route.fail(error):
+            self.cell.system.reports.unheard(self.cell, self.waits_for(), error)
+
+    def _check(self, cell: Cell, then: Any) -> None:
+        if type(then) is not Reply:
+            check_plain("`then`", then)
+            cell.kind.checked_then = getattr(then, "__func__", None)
+        elif not self.gives_outcome:
+            raise TypeError(f"the result of {self.noun} is no outcome, so `then` cannot be a Reply")
+
+
+def cancelled_error(work: Work) -> HandleCancelledError:
+    return HandleCancelledError(f"the {work.waits_for()} was cancelled")
 
 
 class InLine(Signal):
@@ -159,7 +308,7 @@ class InLine(Signal):
 class Pending(Record):
     """An actor's work."""
 
-    __slots__ = ("_awaited", "all", "in_line", "pauses", "tally")
+    __slots__ = ("_awaited", "all", "flow", "in_line", "pauses", "tally", "wrapper")
 
     def __init__(self, cell: Cell) -> None:
         self.all: dict[Work, None] = {}
@@ -167,6 +316,8 @@ class Pending(Record):
         self.pauses: dict[Work, None] = {}
         self.in_line: dict[Work, None] = {}  # Whose continuation waits among the messages.
         self.tally = cell.system.tallies[cell.worker.index]
+        self.flow: Waiter | None = None  # The flow that is running.
+        self.wrapper: TurnWrapper | None = None
         cell.work = cell.keep(self)
 
     def busy(self, cell: Cell) -> bool:
@@ -179,9 +330,15 @@ class Pending(Record):
         return bool(self._awaited)
 
     def end(self, cell: Cell, moment: Moment) -> None:
+        if moment is RESTART:
+            self.wrapper = None
         if self.all:
             for work in list(self.all):
                 work.at(moment)
+        # A flow's `finally` may have started more.
+        while moment is CANCEL and (more := [work for work in self.all if not work.cancelled]):
+            for work in more:
+                work.withdraw()
 
     def involves_others(self) -> bool:
         return bool(self.all)
@@ -210,3 +367,13 @@ def pauses_of(cell: Cell) -> list[Work]:
     """A snapshot of the work that holds an actor's messages, from any thread."""
     pending = cell.work
     return list(pending.pauses) if pending else []
+
+
+def describe_with_flows(cell: Cell) -> str:
+    """Name an actor, and the lines at which its first few flows wait."""
+    flows = list(islice((work.waits_for() for work in work_of(cell) if work.is_flow), 3))
+    return cell.describe() + (f" ({'; '.join(flows)})" if flows else "")
+
+
+def wrap_turns(cell: Cell, wrapper: TurnWrapper) -> None:
+    (cell.work or Pending(cell)).wrapper = wrapper

@@ -27,6 +27,7 @@ class Owner(Protocol):
     """What a worker needs from the layers above it."""
 
     def handler_failed(self, box: Any, error: Exception, msg: object, /) -> None: ...
+    def describe(self, box: Any, /) -> str: ...
     def refuse(self, box: Any, msg: object, /) -> None: ...
 
 
@@ -61,6 +62,8 @@ class Inbox:
         self.deferred = Envelope(from_finalizer=True)
         self.ready: deque[Any] = deque()  # Mailboxes and runnables, in the order of their turns.
         self.thread: int | None = None  # The thread that is in `receive` or `tick`.
+        self.wrap: Callable[[Any, bool, object], None] | None = None
+        """If set, it sends each message or ask in place of its mailbox."""
         self._deposit: Deposit = nothing
         self._errands = _Errands()
 

@@ -40,6 +40,8 @@ class Signal:
 
     is_message = False
     """Whether it counts as a message: a closed mailbox refuses it, and an end discards it."""
+    wanted = True
+    """Whether running it would still have a message handled."""
 
     def run(self, box: Any, /) -> None:
         """Do the work. Errors in user code are the signal's to catch."""
@@ -89,7 +91,9 @@ class Mailbox(Route):
 
     def deliver(self, msg: Any) -> None:
         worker = self.worker
-        if worker.thread is not None and worker.thread == get_ident():
+        if worker.wrap is not None:
+            worker.wrap(self, False, msg)
+        elif worker.thread is not None and worker.thread == get_ident():
             self.push(msg)
         else:
             envelope = worker.envelope
@@ -99,7 +103,7 @@ class Mailbox(Route):
 
     def deliver_all(self, batch: list[Any], refused: Callable[[Any, Exception], object]) -> None:
         worker = self.worker
-        if worker.thread == get_ident():
+        if worker.thread == get_ident() or worker.wrap is not None:
             super().deliver_all(batch, refused)
         elif batch:
             items: list[object] = [self] * (2 * len(batch))

@@ -87,6 +87,7 @@ class CoreWorker(Inbox):
         self.finished = False
         self.failure: BaseException | None = None
         self.tracer: Tracer | None = None
+        self._token: object = self.ready  # What `Ctx` holds during a turn.
         self.on_quiet: Callable[[], object] | None = None
         # `_busy` lasts from a receive to the tick that leaves nothing ready, and `epoch` counts
         # the receives, so that other threads can tell whether this worker stayed quiet.
@@ -94,6 +95,13 @@ class CoreWorker(Inbox):
         self.epoch = 0
         self._on_retired: Callable[[], object] | None = None
         self._late_lock = threading.RLock()
+
+    def intercept(
+        self, tracer: Tracer | None, wrap: Callable[[Any, bool, object], None] | None
+    ) -> None:
+        """Set who watches the turns, and who wraps the messages. Either ends the fast path."""
+        self.tracer, self.wrap = tracer, wrap
+        self._token = True if tracer is not None else () if wrap is not None else self.ready
 
     def quiet(self) -> bool:
         """Whether there is nothing to receive or run."""
@@ -108,7 +116,7 @@ class CoreWorker(Inbox):
         if not self.ready:
             return None
         first = self.ready[0]
-        return str((first.cell if isinstance(first, Runnable) else first).describe())
+        return self.owner.describe(first.cell if isinstance(first, Runnable) else first)
 
     def receive(self, envelope: Envelope) -> None:
         if not self.finished:
@@ -152,7 +160,7 @@ class CoreWorker(Inbox):
 
         This spares `await ask` the way through the inbox, which costs as much as the rest of it.
         """
-        if box._idle is None or self._busy or self.envelope.items or self.tracer is not None:
+        if box._idle is None or self._busy or self.envelope.items or self._token is not self.ready:
             return False
         ctx = box.ctx
         ctx._turn = self.ready
@@ -170,8 +178,8 @@ class CoreWorker(Inbox):
 
     def _give_turns(self, budget: int, turn: int) -> int:
         """Run at most `budget` items, and return how many."""
-        ready, tracer = self.ready, self.tracer
-        one_message = True if tracer is None else tracer  # With a tracer, no mailbox matches.
+        ready, tracer, token = self.ready, self.tracer, self._token
+        one_message = True if token is ready else self  # Off the fast path, no mailbox matches.
         box = ctx = msg = None
         left = budget
         try:
@@ -190,15 +198,11 @@ class CoreWorker(Inbox):
                             self.owner.handler_failed(box, error, msg)
                     elif (msg := box._next) is False:
                         ctx = box.cell.ctx
-                        if tracer is None:
-                            ctx._turn = ready
-                            box.resume()
-                        else:
-                            ctx._turn = True
-                            tracer.resume(box)
-                    elif msg is not None and tracer is None:
+                        ctx._turn = token
+                        box.resume() if tracer is None else tracer.resume(box)
+                    elif msg is not None and msg is not True and tracer is None:
                         ctx = box.ctx
-                        ctx._turn = ready
+                        ctx._turn = token
                         if box.closed:
                             box._next = False
                         else:
@@ -222,12 +226,12 @@ class CoreWorker(Inbox):
     def _turn(self, box: Mailbox, limit: int) -> int:
         """Run items from a mailbox's deque, and return how many, or 1 for none."""
         tracer, queue = self.tracer, box._use_queue()
-        box.ctx._turn = self.ready if tracer is None else True
+        box.ctx._turn = token = self._token
         if limit > self.config.mailbox_waterlevel:
             limit = self.config.mailbox_waterlevel
         done = 0
         try:
-            if queue and not (box._marks or box.held or box.closed) and tracer is None:
+            if queue and not (box._marks or box.held or box.closed) and token is self.ready:
                 return self._handle_messages(box, queue, limit)
             run = run_item if tracer is None else tracer.run
             while done < limit and box._queue and not box.held:

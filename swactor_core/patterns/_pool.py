@@ -18,9 +18,9 @@ from swactor_core import (
     ActorFailedError,
     Address,
     Ctx,
-    Policy,
     Restart,
     Stopped,
+    Supervision,
     lowlevel,
 )
 
@@ -113,7 +113,7 @@ class Pool(Actor[M]):
         size: int,
         routing: Routing | None = None,
         key: Callable[[N], Key] | None = None,
-        supervise: Policy = _RESTART,
+        supervise: Supervision = _RESTART,
     ) -> Callable[[], Pool[N]]:
         """A factory for a pool whose workers are `size` children, each `factory(*args)`."""
         lowlevel.check_factory("Pool.of", factory)

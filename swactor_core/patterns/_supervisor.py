@@ -24,6 +24,7 @@ from swactor_core import (
     Handle,
     Reply,
     Restart,
+    Stop,
     Stopped,
     lowlevel,
 )
@@ -105,7 +106,8 @@ class Supervisor(Actor[Find]):
         self._failures: dict[_Slot, Exception | None] = {}
         self._to_stop: list[_Slot] = []
         self._to_start = deque(self._slots)
-        self._delay = 0.0
+        self._gives_up_quietly = isinstance(restart.give_up, Stop)
+        self._delay = self._planned_at = 0.0
         self._timer: Handle | None = None
         self._awaited: _Slot | None = None
         self._pause: Handle | None = None
@@ -121,7 +123,8 @@ class Supervisor(Actor[Find]):
 
         A failure restarts that child (`"one_for_one"`), all of them (`"one_for_all"`), or that
         child and those after it (`"rest_for_one"`). `restart` is one budget and one delay for all
-        of them, and a group's restart counts once.
+        of them, and a group's restart counts once. With `give_up=Stop()`, a spent budget ends the
+        children that would have restarted, and the others go on.
         """
         check_choice("strategy", strategy, get_args(Strategy))
         if not isinstance(restart, Restart):
@@ -153,7 +156,7 @@ class Supervisor(Actor[Find]):
     def handle(self, ctx: Ctx[Find], msg: Find) -> None:
         if msg is _DELAY_OVER:
             self._delay, self._timer = 0.0, None
-            self._budget.restarted(_now(ctx))
+            self._budget.waited(_now(ctx) - self._planned_at)
             self._advance(ctx)
         elif not isinstance(msg, Find):
             error = TypeError("a supervisor passes nothing on: get a child's address by its find")
@@ -189,8 +192,9 @@ class Supervisor(Actor[Find]):
             self._pause = None
 
     def _plan(self, ctx: Ctx[Find], failed: _Slot, error: Exception | None) -> None:
-        delay = self._budget.next_delay(_now(ctx), ctx.random.uniform)
-        if delay is None:
+        self._planned_at = _now(ctx)
+        delay = self._budget.next_delay(self._planned_at, ctx.random.uniform)
+        if delay is None and not self._gives_up_quietly:
             raise ActorFailedError(
                 f"the restarts are used up, and {failed.address!r} failed with {error!r}"
             ) from error
@@ -198,6 +202,11 @@ class Supervisor(Actor[Find]):
         if self._strategy != "one_for_one":
             first = self._slots.index(failed) if self._strategy == "rest_for_one" else 0
             group = self._slots[first:]
+        if delay is None:
+            for slot in reversed(group):
+                self._failures.pop(slot, None)
+                self._end(ctx, slot)
+            return
         self._to_stop, self._delay, self._to_start = group, delay, deque(group)
 
     def _stop(self, slot: _Slot) -> None:

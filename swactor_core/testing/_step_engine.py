@@ -5,6 +5,7 @@ from __future__ import annotations
 import threading
 from collections import deque
 from collections.abc import Coroutine
+from contextvars import copy_context
 from typing import Any
 
 import outcome
@@ -31,6 +32,7 @@ class PendingJob:
         self._job = job
         self._done = done
         self._task: Coroutine[Any, Any, Any] | None = None
+        self._context = copy_context()
         self._free = [None]  # Popping it is atomic, and decides who gets to run or end the job.
 
     def __repr__(self) -> str:
@@ -46,7 +48,7 @@ class PendingJob:
             self._end(outcome.capture(self._job.run))
             return
         self._task = self._task or self._job.run_async()
-        result = outcome.capture(self._task.send, None)
+        result = outcome.capture(self._context.run, self._task.send, None)
         if isinstance(result, outcome.Value):
             self._free.append(None)
         elif isinstance(result.error, StopIteration):

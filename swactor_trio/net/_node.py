@@ -12,7 +12,7 @@ from typing import Any, TypeVarTuple
 import trio
 from trio.lowlevel import enable_ki_protection
 
-from swactor_core import Actor, Address, Policy, RuntimeClosedError, RuntimeConfig
+from swactor_core import Actor, Address, RuntimeClosedError, RuntimeConfig, Supervision
 from swactor_core.lowlevel import route_of
 
 from .. import TrioRuntime
@@ -73,7 +73,9 @@ class Node:
         route_of(address)  # It raises for anything but an address.
         self._host.names[name] = address
 
-    def allow(self, *factories: Callable[..., Actor[Any]], supervise: Policy | None = None) -> None:
+    def allow(
+        self, *factories: Callable[..., Actor[Any]], supervise: Supervision | None = None
+    ) -> None:
         """Let peers `spawn` these, with arguments of their choosing and under this policy."""
         allowed = self._host.factories
         for factory in factories:

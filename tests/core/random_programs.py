@@ -6,6 +6,7 @@ a hook) takes the next `span` ops as that code's script.
 
 import itertools
 from collections import deque
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from swactor_core import (
     AskFailedError,
     DeadLetter,
     Escalate,
+    HandleCancelledError,
     NameTakenError,
     Restart,
     Resume,
@@ -26,7 +28,7 @@ from swactor_core.lowlevel import failure_of
 
 POLICIES = [Stop(), Restart(), Resume(), Restart(None, delay=1), Escalate(), Restart(1)]
 HOOKS = ["on_start", "on_drain", "on_stop", None]
-STARTS = ["spawn", "ask", "ask_all", "watch", "task", "blocking", "timer"]
+STARTS = ["spawn", "ask", "ask_all", "watch", "task", "blocking", "timer", "flow"]
 OPS = [
     *STARTS,
     *["send", "deliver", "publish", "join", "leave", "stash", "unstash", "cancel"],
@@ -99,6 +101,22 @@ class Model:
         self.stash.clear()
 
 
+class Handles:
+    """Stands for a flow's handle, which its own first step may cancel before `run` returns it."""
+
+    cancelled, handle = False, None
+
+    def add(self, handle):
+        self.handle = handle
+        if self.cancelled:
+            self.cancel()
+
+    def cancel(self):
+        self.cancelled = True
+        if self.handle is not None:
+            self.handle.cancel()
+
+
 class World:
     """The runtime under test, and a record of all that was asked of it."""
 
@@ -160,11 +178,13 @@ class Scripted(Actor):
             model.actor.stage = "stopped"
             model.unstash()
         self.world, self.model, self.calls = world, model, []
+        self.flows = set()
         self.stage = "running"
         model.actor = self
 
     def check_cleaned_up(self):
         living = self.world.living()
+        assert not self.flows
         assert not any(child.address in living for child in self.model.children)
         assert not any(job.args[0] in self.calls for job in self.world.engine.jobs)
 
@@ -308,6 +328,35 @@ class Scripted(Actor):
 
         call.handle = (ctx.send_every if op.a else ctx.send_after)(op.n % 3 + op.a, tick)
 
+    def do_flow(self, ctx, op, script, msg):
+        """Run each op of the script as a step, with a wait before it."""
+        daemon = op.a and op.b
+        call, then = self.start("daemon" if daemon else "flow", (), id, pause=op.a and not op.b)
+
+        def steps(ctx):
+            self.flows.add(call)
+            try:
+                for step in script:
+                    with suppress(AskFailedError, TimeoutError, HandleCancelledError, Boom):
+                        yield from self.wait_for(ctx, step)
+                    assert (self.stage, call.over) == ("running", False)
+                    self.run(ctx, (step,) if step.name != "raise" else ())
+                    if call.over or self.stage != "running":
+                        return
+            finally:
+                assert self.stage != "stopped"
+                self.flows.remove(call)
+
+        timeout = 2 if op.n % 3 == 0 else None
+        call.handle = Handles()
+        call.handle.add(ctx.run(steps, then=then, pause=op.a, daemon=daemon, timeout=timeout))
+
+    def wait_for(self, ctx, op):
+        to = self.world.pick(op.n)
+        if op.a:
+            return ctx.ask(to.address, self.world.write, self.model, to, (Op("answer"),)[: op.b])
+        return ctx.watch(to.address) if op.b and op.n % 2 else ctx.sleep(op.n % 2)
+
     def do_cancel(self, ctx, op, script, msg):
         if self.calls:
             call = self.calls[-1 - op.n % len(self.calls)]
@@ -382,5 +431,5 @@ class Hooked(Scripted):
         self.check_cleaned_up()
         if not (self.model.root.violent or failure_of(self.world.runtime)):
             assert (error, bool(self.drains)) == (None, True)
-            assert all(call.over for call in self.calls if call.kind in ("ask", "job"))
+            assert all(call.over for call in self.calls if call.kind in ("ask", "job", "flow"))
         self.run(ctx, self.model.hooks.get("on_stop", ()))

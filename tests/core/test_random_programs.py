@@ -22,10 +22,17 @@ while_open = precondition(lambda self: not self.closed)
 class Programs(RuleBasedStateMachine):
     world = None
 
-    @initialize(workers=st.integers(1, 3), waterlevel=st.sampled_from([1, 2, 32]), observed=flags)
-    def begin(self, workers, waterlevel, observed):
+    @initialize(
+        workers=st.integers(1, 3),
+        waterlevel=st.sampled_from([1, 2, 32]),
+        observed=flags,
+        carry=flags,
+    )
+    def begin(self, workers, waterlevel, observed, carry):
         self.engine, self.clock = StepEngine(), VirtualClock()
-        config = RuntimeConfig(num_workers=workers, mailbox_waterlevel=waterlevel, seed=0)
+        config = RuntimeConfig(
+            num_workers=workers, mailbox_waterlevel=waterlevel, seed=0, carry_context=carry
+        )
         self.runtime = runtime = Runtime(config, self.engine, self.clock)
         self.world = World(runtime, self.engine, observed)
         self.asks, self.errors, self.tracing = [], [], ExitStack()
@@ -158,8 +165,11 @@ class Programs(RuleBasedStateMachine):
         self.settle()
         while not self.closed:
             jobs = [n for n, job in enumerate(self.engine.jobs) if not job.daemon]
-            assert jobs, f"shutdown hangs:\n{self.runtime.dump()}"
-            self.end_a_job(jobs[0], False)
+            if jobs:
+                self.end_a_job(jobs[0], False)
+            else:
+                assert "sleep" in (dump := self.runtime.dump()), f"shutdown hangs:\n{dump}"
+                self.advance(1)
             self.settle()
         left = self.runtime.statistics()
         unhandled = sum(letter.state != "handled" for letter in self.world.letters)

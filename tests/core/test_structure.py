@@ -74,7 +74,7 @@ def layer(module):
         ["_services"],
         ["_lifecycle"],
         ["_observe"],
-        ["_wiring", "_runtime"],
+        ["_futures", "_wiring", "_runtime"],
         ["lowlevel", ""],
         ["patterns", "testing"],
     ]
@@ -103,7 +103,7 @@ def test_upper_layers_use_only_the_cores_public_names(package):
 
 def test_each_package_needs_only_its_own_libraries():
     for module, to in edges("swactor_core", "swactor_trio"):
-        allowed = {"swactor_core", "outcome", *sys.stdlib_module_names}
+        allowed = {"swactor_core", "outcome", "typing_extensions", *sys.stdlib_module_names}
         if within(module, "swactor_trio"):
             allowed |= {"swactor_trio", "trio", "trio_util"}
         if within(module, "swactor_trio.net", "swactor_trio.testing"):
@@ -132,6 +132,8 @@ PURE = {
         "collections",
         "contextlib",
         "contextvars",
+        "concurrent",
+        "typing_extensions",
         "dataclasses",
     ),
     *("enum", "functools", "gc", "heapq", "inspect", "itertools", "json", "logging", "math"),
@@ -165,12 +167,12 @@ def test_the_core_does_no_io_reads_no_clock_starts_no_thread_and_keeps_no_global
 
 EXPORTS = {
     "swactor_core": """
-        Actor Address Reply Ctx Handle Runtime RuntimeConfig BackoffPolicy Placement RoundRobin
-        Policy Stop Resume Restart Escalate
+        Actor Address Reply Ctx Flow Handle Runtime RuntimeConfig BackoffPolicy Placement RoundRobin
+        Policy Stop Resume Restart Escalate Supervision
         Event ActorStarted ActorFailed ActorRestarted ActorStopped DeadLetter DeadLetterReason
         Stopped Statistics WorkerStatistics ActorInfo Trace TraceEntry
         ActorFailedError ActorLimitError AskFailedError CapabilityError NameTakenError
-        RuntimeClosedError""",
+        RuntimeClosedError HandleCancelledError""",
     "swactor_trio": """
         open_runtime host_runtime current_runtime TrioRuntime TrioEngine TrioClock Receiver pump
         Outbox""",

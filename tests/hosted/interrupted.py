@@ -43,12 +43,23 @@ async def wait_in_a_task():
     await trio.sleep_forever()
 
 
+def spin_in_a_flow(ctx):
+    yield from ctx.sleep(0)
+    spin()
+
+
+def nap(ctx):
+    while True:
+        yield from ctx.sleep(0)
+
+
 async def churn(runtime, hooks):
     def family(ctx):
         child = ctx.spawn(Counted, hooks)
         ctx.watch(child, then=lambda ctx, _: ctx.stop())
         ctx.send_after(60, id)
         ctx.spawn_task(trio.sleep_forever, daemon=True)
+        ctx.run(nap, daemon=True)
         ctx.stop(child)
 
     runtime.subscribe(lambda event: sum(range(100)))
@@ -67,6 +78,7 @@ SCENES = {
     "handler": spin,
     "timer": lambda ctx: ctx.send_after(0, spin),
     "continuation": lambda ctx: ctx.spawn_task(trio.sleep, 0, then=spin),
+    "flow": lambda ctx: ctx.run(spin_in_a_flow),
     "task": lambda ctx: ctx.spawn_task(spin_in_a_task),
     "leaving": lambda ctx: ctx.spawn_task(wait_in_a_task),
 }

@@ -43,7 +43,14 @@ def abandoned_ask(ctx, peer):
     ctx.ask(peer, Call, keep_in([]), then=ignore, timeout=3600).cancel()
 
 
+def two_steps(ctx, peer):
+    ctx.sleep(0)
+    yield from ctx.ask(peer, Call, answer(1))
+
+
 CHURN = {
+    "flows": lambda c, peer: c.run(two_steps, peer, timeout=3600),
+    "cancelled flows": lambda c, peer: c.run(two_steps, peer).cancel(),
     "answered asks": lambda c, peer: c.ask(peer, Call, answer(1), then=ignore, timeout=3600),
     "forgotten asks": lambda c, peer: c.ask(peer, Call, ignore, then=ignore, pause=True),
     "cancelled asks": abandoned_ask,

@@ -51,7 +51,7 @@ def interrupt():
 @pytest.mark.parametrize("mode", ["inline", "threaded"])
 def test_ctrl_c_ends_an_idle_waiting_or_looping_program(interrupt, mode):
     # Python delivers signals to the main thread only, so only there can a handler be interrupted.
-    handlers = ["handler", "timer", "continuation", "ask"] if mode == "inline" else []
+    handlers = ["handler", "timer", "continuation", "ask", "flow"] if mode == "inline" else []
     for scene in ["idle", "leaving", "body", "task", *handlers]:
         interrupt(scene, mode)
 
@@ -81,17 +81,23 @@ async def test_bookkeeping_is_shielded_from_ctrl_c_and_user_code_is_not():
     async def task():
         look()
 
+    def flow(ctx):
+        look()
+        yield from ctx.sleep(0)
+        look()
+
     def act(ctx):
         look()
         ctx.send(Address(spy), None)
         ctx.spawn(lambda: look() or Bare())
         ctx.spawn_task(task, then=look)
+        ctx.run(flow)
 
     spy = Spy()
     async with open_runtime(RuntimeConfig(num_workers=2, placement=spy)) as runtime:
         runtime.send_to(Address(spy), None)
         runtime.send_to(runtime.spawn(Puppet, [], "a", {"on_start": look, "on_stop": look}), act)
-    assert (bookkeeping, user_code) == ([True] * 4, [False] * 6)
+    assert (bookkeeping, user_code) == ([True] * 4, [False] * 8)
 
 
 async def test_protection_that_a_user_has_set_stays():

@@ -210,6 +210,8 @@ async def test_a_watch_does_not_keep_its_owner_from_stopping(rig):
         lambda ctx: ctx.spawn_blocking(int, pinned=True, pause=True),
         lambda ctx: ctx.send_after(1, None),
         lambda ctx: ctx.send_every(1, None),
+        lambda ctx: ctx.sleep(1),
+        lambda ctx: ctx.run(lambda ctx: (yield from ())),
         lambda ctx: ctx.watch(ctx.self_addr, then=ignore),
         lambda ctx: ctx.ask(ctx.self_addr, Call, ignore, then=ignore),
         lambda ctx: ctx.ask_all([], Call, ignore, then=ignore),

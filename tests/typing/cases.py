@@ -1,4 +1,4 @@
-"""Checked by mypy and never run. Exactly the lines that are marked as wrong must be refused."""
+"""Type-checked and never run. Exactly the lines that are marked as wrong must be refused."""
 
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -6,7 +6,7 @@ from typing import assert_type
 
 import outcome
 
-from swactor_core import Actor, Address, Ctx, Reply, Restart, Stopped
+from swactor_core import Actor, Address, Ctx, Flow, Handle, Reply, Restart, Resume, Stop, Stopped
 from swactor_trio import Outbox, TrioRuntime, open_runtime, pump
 
 
@@ -158,3 +158,59 @@ async def main() -> None:
         await runtime.ask(counter, Scale, "twice")  # wrong
         await runtime.ask_all([counter], Other)  # wrong
         len(await runtime.ask(counter, Get))  # wrong
+
+
+class Flowing(Actor[Get]):
+    def __init__(self, counter: Address[Msg]) -> None:
+        self.counter = counter
+        self.kept: Handle | None = None
+
+    def handle(self, ctx: Ctx[Get], msg: Get) -> None:
+        assert_type(ctx.run(self.steps, "url", then=msg.reply_to), Handle[int])
+        self.kept = ctx.run(self.steps, "url", then=self.got_int, timeout=1)
+        ctx.run(self.steps, 1)  # wrong
+        ctx.run(self.steps)  # wrong
+        ctx.run(self.steps, "url", then=self.got_str)  # wrong
+        ctx.run(self.text, then=msg.reply_to)  # wrong
+        ctx.run(self.got_int, outcome.Value(1))  # wrong
+        ctx.ask(self.counter, Get, then=msg.reply_to)
+        ctx.spawn_task(fetch, "url", then=msg.reply_to)
+        ctx.spawn_task(write, b"", then=msg.reply_to)  # wrong
+        ctx.sleep(1, then=msg.reply_to)  # wrong
+        ctx.watch(self.counter, then=msg.reply_to)  # wrong
+
+    def steps(self, ctx: Ctx[Get], url: str) -> Flow[int]:
+        assert_type((yield from ctx.ask(self.counter, Scale, 2.0)), int)
+        assert_type((yield from ctx.spawn_task(fetch, url)), int)
+        assert_type((yield from ctx.spawn_blocking(url.upper)), str)
+        assert_type((yield from ctx.watch(self.counter)), Stopped)
+        assert_type((yield from ctx.run(self.text)), str)
+        assert_type((yield from self.text(ctx)), str)
+        answers = yield from ctx.ask_all([self.counter], Get)
+        assert_type(answers[self.counter], outcome.Maybe[int])
+        yield from ctx.sleep(1)
+        yield from ctx.ask(self.counter, Scale, "twice")  # wrong
+        yield  # wrong
+        yield ctx.sleep(1)  # wrong
+        return (yield from self.text(ctx))  # wrong
+
+    def text(self, ctx: Ctx[Get]) -> Flow[str]:
+        yield from ctx.sleep(0)
+        return ""
+
+    def got_int(self, ctx: Ctx[Get], result: outcome.Maybe[int]) -> None:
+        pass
+
+    def got_str(self, ctx: Ctx[Get], result: outcome.Maybe[str]) -> None:
+        pass
+
+
+def policies_and_futures(runtime: TrioRuntime) -> None:
+    table = {ValueError: Resume(), OSError: Restart(delay=1, give_up=Stop())}
+    counter = runtime.spawn(Counter, supervise=table)
+    runtime.spawn(Counter, supervise={KeyError: Resume()})
+    runtime.spawn(Counter, supervise={"KeyError": Resume()})  # wrong
+    runtime.spawn(Counter, supervise={KeyError: Resume})  # wrong
+    Restart(give_up=Resume())  # wrong
+    assert_type(runtime.ask_future(counter, Get).result(), int)
+    runtime.ask_future(counter, Other)  # wrong

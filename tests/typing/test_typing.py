@@ -1,7 +1,8 @@
-"""A wrong message, reply, continuation or spawn argument fails mypy, and right ones pass."""
+"""A wrong message, reply, continuation, wait or argument fails mypy and pyright."""
 
 import importlib.util
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -23,3 +24,23 @@ def test_mypy_refuses_exactly_the_wrong_lines():
     refused = {error["line"] for error in errors if error["code"] not in SLIPS}
     assert [line for n, line in lines if line.endswith("# wrong") != (n in refused)] == []
     assert len(refused) == len({error["line"] for error in errors})
+
+
+@pytest.mark.skipif(
+    not (importlib.util.find_spec("pyright") and shutil.which("node")), reason="it needs pyright"
+)
+def test_pyright_refuses_exactly_the_wrong_lines():
+    command = [
+        sys.executable,
+        "-m",
+        "pyright",
+        "--outputjson",
+        "--pythonpath",
+        sys.executable,
+        CASES,
+    ]
+    run = subprocess.run(command, cwd=CASES.parents[2], capture_output=True, text=True, timeout=110)
+    found = json.loads(run.stdout)["generalDiagnostics"]
+    refused = {each["range"]["start"]["line"] + 1 for each in found if each["severity"] == "error"}
+    lines = enumerate(CASES.read_text("utf-8").splitlines(), 1)
+    assert [line for n, line in lines if line.endswith("# wrong") != (n in refused)] == []

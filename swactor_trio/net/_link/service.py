@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from typing import Any
 
-from swactor_core import Address, Policy, Reply
+from swactor_core import Address, Reply, Supervision
 from swactor_core.lowlevel import Route, route_of
 
 from ... import TrioRuntime
 from .._errors import MessageError
 
-Factories = dict[str, tuple[Callable[..., Any], Policy | None]]
+Factories = dict[str, tuple[Callable[..., Any], Supervision | None]]
 
 
 class Service(Route):

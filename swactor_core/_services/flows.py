@@ -1,0 +1,312 @@
+"""Flows: generators that an actor runs on its own turns, from one wait to the next.
+
+`yield from handle` yields the handle to the flow, which resumes the generator when that work has
+ended. So a flow never needs an event loop, and it is `Work` like any other: it can pause its actor,
+be cancelled and be waited for.
+
+A flow looks after what it starts with no `then`. When it returns, what it has not waited for goes
+on alone, and an error that it never saw fails the actor. When it raises or is closed, all of that
+is cancelled. A generator is closed only on its actor's turn, and never while it is running.
+"""
+
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from functools import partial
+from inspect import iscoroutine
+from types import GeneratorType
+from typing import Any
+
+from .._address import Address, Cancel, Reply, nothing
+from .._context import Args, Fn, Then
+from .._errors import ends_the_program
+from .._stages import ENDING, RUNNING, STUCK, Moment
+from .._system import ASK, FREE, WORK
+from .._worker.worker import Runnable, invoke
+from .actor_asks import hopeless
+from .asks import Ask
+from .cell import Cell
+from .deadlocks import break_cycle
+from .work import Work, cancelled_error
+
+_WAITS_PER_TURN = 32
+
+
+class _Returned:
+    """Stands for what was yielded once the generator has ended."""
+
+
+class FlowRun(Work):
+    """One run of a flow."""
+
+    noun = "a flow"
+    is_flow = True
+
+    def __init__(
+        self,
+        cell: Cell,
+        flow: Fn,
+        args: Args,
+        then: Then,
+        pause: bool,
+        timeout: float | None,
+        daemon: bool,
+    ) -> None:
+        system = cell.system
+        if timeout is not None:
+            system.check_delay("timeout", timeout, "a timeout")
+        if not callable(flow):
+            raise TypeError(f"write run(flow, arg), not run(flow(ctx, arg)): got {flow!r}")
+        context = copy_context()
+        generator = context.run(invoke, flow, (cell.ctx, *args))
+        if type(generator) is not GeneratorType:
+            raise _not_a_flow(flow, generator)
+        self._generator: GeneratorType[object, None, object] = generator
+        self.started: dict[Work, bool] = {}  # And whether a wait for it was cut short.
+        self.running = self.closing = False
+        self.timeout = timeout
+        self.waits_on = None
+        self._interruption: Exception | None = None
+        self._cancel_timer: Cancel = nothing
+        self._on_end: Callable[[Exception | None], object] = nothing
+        super().__init__(cell, FREE if daemon else ASK, then, pause and not daemon)
+        self.context: Context = context
+        self.daemon = not self.weight
+        if type(then) is Reply and pause and isinstance(then._route, Ask):
+            then._route.answered_by = self
+        if system.instrument is not None:
+            begin = system.instrument.flow_started
+            self._on_end = context.run(begin, Address(cell), generator.__qualname__)
+        self.wake(None)
+        if timeout is not None and generator.gi_frame is not None:
+            expire = partial(cell.worker.call, self._expire, timeout)
+            self._cancel_timer = system.clock.timer(timeout, expire)
+
+    def waits_for(self) -> str:
+        where, inner = "", self._generator
+        while type(inner) is GeneratorType and inner.gi_code is not Work.__iter__.__code__:
+            if (frame := inner.gi_frame) is not None:
+                where = f" at {frame.f_code.co_filename}:{frame.f_lineno}"
+            inner = inner.gi_yieldfrom  # type: ignore[assignment]
+        return f"flow {self._generator.__qualname__}{where}"
+
+    def wake(self, error: Exception | None) -> None:
+        """Run the generator to its next real wait, raising `error` in it if there is one."""
+        cell, pending = self.cell, self.cell.work
+        self.waits_on = None
+        if self.cancelled or (cell.stage is not RUNNING and cell.stage >= ENDING):
+            self.withdraw()
+            return
+        waits = _WAITS_PER_TURN
+        while waits:
+            outer, pending.flow, self.running = pending.flow, self, True
+            try:
+                if pending.wrapper is None:
+                    yielded = self.context.run(self.advance, error)
+                else:
+                    yielded = self.turn(self.advance, error)
+                error = None
+            except Exception as raised:
+                yielded, error = _Returned, self._from_generator(raised)
+            finally:
+                pending.flow, self.running = outer, False
+            if self.cancelled:
+                self.error = error
+                self.withdraw()
+            elif yielded is _Returned:
+                self._end(error)
+            elif type(yielded) is not tuple or len(yielded) != 1:
+                error, waits = _not_a_wait(yielded), waits - 1
+                continue
+            elif (error := self._cannot_wait(work := yielded[0])) or work.pending is None:
+                waits -= 1
+                continue
+            else:
+                self._wait(work)
+            error = None  # A traceback keeps this frame, and the two would keep each other.
+            return
+        self.wake_later(error)  # Waits that are over at once must not starve the other actors.
+
+    def wake_later(self, error: Exception | None) -> None:
+        self.waits_on = None
+        self.cell.worker.schedule(_Wake(self, error))
+
+    def advance(self, error: Exception | None) -> Any:
+        """Resume the generator. User code is called from here, so Ctrl-C can land here."""
+        try:
+            if self.closing:
+                return self._generator.close()
+            return self._generator.send(None) if error is None else self._generator.throw(error)
+        except StopIteration as returned:
+            self.value = returned.value
+            return _Returned
+
+    def at(self, moment: Moment) -> None:
+        # Whatever else it waits for counts as an ask or as work, and is seen to by itself.
+        if moment is STUCK and self.weight and self.waits_on and not self.waits_on.weight:
+            self._interrupt(hopeless(self.waits_on))
+        super().at(moment)
+
+    def withdraw(self) -> None:
+        if self.pending is None or self.closing:
+            return
+        self.cancelled = True
+        self.tell_cancelled()
+        self._stop_waiting()
+        if self.running:  # `wake` comes back here when it has yielded.
+            return
+        if self.cell.ctx._turn is False:
+            self.reweigh(ASK)
+            self.wake_later(None)
+        else:
+            super().withdraw()
+
+    def give_up(self) -> None:
+        cell, pending = self.cell, self.cell.work
+        outer, pending.flow, self.closing = pending.flow, self, True
+        try:
+            if self._generator.gi_frame is not None:
+                self.turn(self.advance, None)
+        except Exception as raised:
+            self.error = raised
+        finally:
+            pending.flow = outer
+            self._let_go(cancelled_error(self))
+        if self.error is not None:
+            cell.system.reports.unheard(cell, self.waits_for(), self.error)
+
+    def _cannot_wait(self, work: object) -> Exception | None:
+        """Return what a wait for `work` is to raise at once, if anything."""
+        if not isinstance(work, Work):
+            return _not_a_wait((work,))
+        if work.cell is not self.cell:
+            return TypeError("this handle is another actor's: ask that actor for the result")
+        if not work.awaitable:
+            return TypeError("this handle's result goes to its `then`: leave that out to wait")
+        if (error := self._interruption) is not None:
+            self._interruption = None
+            self._cut_short(work)
+            return error
+        if work.finished:
+            work.claim()
+            return work.error
+        if work.cancelled:
+            return cancelled_error(work)
+        if self.awaitable and (self.waiters or work is self):
+            inner: Work | None = work
+            while inner is not None and inner is not self:
+                inner = inner.waits_on
+            if inner is self:
+                return RuntimeError(f"the {self.waits_for()} would wait for its own end")
+        return None
+
+    def _wait(self, work: Work) -> None:
+        self.waits_on = work
+        if work.waiters is None:
+            work.waiters = {}
+        work.waiters[self] = None
+        if self.cell.held:
+            break_cycle(self)
+
+    def _stop_waiting(self) -> None:
+        work, self.waits_on = self.waits_on, None
+        if work is not None and work.waiters:
+            work.waiters.pop(self, None)
+
+    def _expire(self, timeout: float) -> None:
+        self.timeout = None
+        self._interrupt(TimeoutError(f"the {self.waits_for()} did not end in {timeout} s"))
+
+    def _interrupt(self, error: Exception) -> None:
+        if self.waits_on is None:
+            self._interruption = error
+        else:
+            self._cut_short(self.waits_on)
+            self._stop_waiting()
+            self.wake_later(error)
+
+    def _cut_short(self, work: Work) -> None:
+        if work in self.started:
+            self.started[work] = True
+
+    def _end(self, error: Exception | None) -> None:
+        cell = self.cell
+        if error is not None and ends_the_program(error):
+            cell.system.abort(error)
+            return
+        unseen = self._let_go(error)
+        if type(self.then) is Reply or (self.awaitable and not (self.waiters or error)):
+            self.error = error
+            self.resume()  # This runs no user code, so it need not wait for a turn.
+        else:
+            self.complete(self.value, error)
+        for work in unseen:
+            work.fail_actor([])
+
+    def _let_go(self, error: Exception | None) -> list[Work]:
+        """Settle what it has started. Return what failed unseen, unless it has failed itself."""
+        self._cancel_timer()
+        if self._on_end is not nothing:
+            self.context.run(self._on_end, error)
+            self._on_end = nothing
+        unseen = []
+        for work, cut_short in list(self.started.items()) if self.started else ():
+            work.claim()
+            wanted = error is None and not (cut_short and not work.waiters)
+            if work.finished and work.error is not None:
+                if wanted:
+                    unseen.append(work)
+                else:
+                    self.cell.system.reports.unheard(self.cell, work.waits_for(), work.error)
+            elif not wanted:
+                work.withdraw()
+            elif not work.weight and not work.is_flow:
+                work.reweigh(work.own_weight)
+        return unseen
+
+    def _from_generator(self, error: Exception) -> Exception:
+        """Begin an error's traceback in the flow, so that it does not keep this object."""
+        link = error.__traceback__
+        while link is not None and link.tb_frame.f_code is not self._generator.gi_code:
+            link = link.tb_next
+        return error.with_traceback(link or error.__traceback__)
+
+
+class _Wake(Runnable):
+    __slots__ = ("_error", "_flow", "cell")
+
+    def __init__(self, flow: FlowRun, error: Exception | None) -> None:
+        self.cell, self._flow, self._error = flow.cell, flow, error
+
+    def resume(self) -> None:
+        self._flow.wake(self._error)
+
+
+class Sleep(Work):
+    noun = "a sleep"
+
+    def __init__(self, cell: Cell, seconds: float, then: Then) -> None:
+        cell.system.check_delay("seconds", seconds, "sleep")
+        super().__init__(cell, WORK, then, False)
+        self._cancel_timer = cell.system.clock.timer(seconds, partial(self.complete, None))
+
+    def waits_for(self) -> str:
+        return "sleep"
+
+    def give_up(self) -> None:
+        self._cancel_timer()
+
+
+def _not_a_flow(flow: Fn, returned: object) -> TypeError:
+    name = getattr(flow, "__qualname__", repr(flow))
+    if iscoroutine(returned):
+        returned.close()
+        return TypeError(f"{name} is async: make it a `def` with `yield from`, or use spawn_task")
+    return TypeError(
+        f"run takes a generator function, but {name} returned {type(returned).__name__}: a flow "
+        "waits with `yield from`, and a function that never waits can just be called"
+    )
+
+
+def _not_a_wait(yielded: object) -> TypeError:
+    what = "a bare `yield`" if yielded is None else f"`yield` of a {type(yielded).__name__}"
+    return TypeError(f"a flow waits with `yield from handle`, not with {what}")
