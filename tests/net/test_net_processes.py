@@ -165,6 +165,16 @@ SCRIPT = """
             print(await node.runtime.ask(await child.spawn(Matcher), Job, sys.argv[1]))
 """
 GUARDED = 'if __name__ == "__main__":\n    trio.run(main)\n'
+NESTED = """
+async def delegate(node):
+    child = await node.start_process(setup)
+    node.export("matcher", await child.spawn(Matcher))
+
+async def main():
+    async with open_node(messages=[Job]) as node:
+        child = await node.start_process(delegate)
+        print(await node.runtime.ask(await child.lookup("matcher"), Job, sys.argv[1]))
+"""
 
 
 def write_script(directory, ending=GUARDED):
@@ -182,8 +192,8 @@ def write_script(directory, ending=GUARDED):
         "-m cProfile -o profile -m program",
     ],
 )
-def test_it_works_however_the_program_was_run(tmp_path, how):
-    write_script(tmp_path)
+def test_a_worker_and_its_own_worker_start_however_the_program_was_run(tmp_path, how):
+    write_script(tmp_path, NESTED + GUARDED)
     (tmp_path / "app").mkdir()
     (tmp_path / "app" / "__main__.py").write_text((tmp_path / "program.py").read_text())
     zipapp.create_archive(tmp_path / "app")

@@ -24,6 +24,7 @@ from .reports import handled_loggers, logger_levels
 IMPORTING = "SWACTOR_IMPORTING_MAIN"
 """Set in a worker's environment while it imports its parent's script."""
 
+_AS_IMPORTED = "__mp_main__"  # As multiprocessing calls it, which scripts and tools already expect.
 _BOOT = (
     "import sys; sys.path[:] = sys.argv[4:]; "
     "from swactor_trio.net._process.child import main; main()"
@@ -122,11 +123,13 @@ def _parts(entry: object) -> tuple[object, ...]:
 
 def _main_namespace() -> dict[str, Any]:
     """A profiler keeps the module `__main__` for itself, so look for the script on the stack."""
+    if (main := sys.modules["__main__"]).__name__ == _AS_IMPORTED:  # This is a worker itself.
+        return vars(main)
     innermost = sys._current_frames().get(threading.main_thread().ident or 0)
     for frame, _ in traceback.walk_stack(innermost):
         if frame.f_globals.get("__name__") == "__main__":
             return frame.f_globals
-    return vars(sys.modules["__main__"])
+    return vars(main)
 
 
 def _script_of(main: dict[str, Any]) -> Script | None:
@@ -146,6 +149,7 @@ def _reference_to(named: Any, main: dict[str, Any]) -> Reference:
         module, name = owner.__module__, f"{owner.__qualname__}.{named.__name__}"
     else:
         module = getattr(named, "__module__", "")
+    module = "__main__" if module == _AS_IMPORTED else module
     with contextlib.suppress(KeyError, AttributeError):
         first, *rest = name.split(".")
         namespace = main if module == "__main__" else vars(sys.modules[module])
@@ -163,17 +167,17 @@ def _reference_to(named: Any, main: dict[str, Any]) -> Reference:
 def import_script(script: Script) -> None:
     """Run the parent's main program under another name, so that its guard holds."""
     path = os.fsdecode(script.path)
-    name = "__mp_main__"  # as multiprocessing calls it, which scripts and tools already expect
-    module = types.ModuleType(name)
+    module = types.ModuleType(_AS_IMPORTED)
     module.__file__ = path
     if script.module is not None:
-        spec = module.__spec__ = importlib.util.find_spec(script.module)
+        spec = importlib.util.find_spec(script.module)
         module.__package__ = script.module.rpartition(".")[0]
     elif os.path.isfile(path):
         spec = None
     else:  # It is in a zip file.
         spec = importlib.machinery.PathFinder.find_spec("__main__", [os.path.dirname(path)])
-    sys.modules["__main__"] = sys.modules[name] = module
+    module.__spec__ = spec
+    sys.modules["__main__"] = sys.modules[_AS_IMPORTED] = module
     os.environ[IMPORTING] = "1"
     exec(_code_of(path, spec), vars(module))
     del os.environ[IMPORTING]
