@@ -307,5 +307,5 @@ def shield(
         fn = member.fget if type(member) is property else getattr(member, "__func__", member)
         if type(fn) is FunctionType:
             protect(fn)
-    for fn in (*CALL_USER_CODE, asks.Ask.run, Work.resume, FlowRun.advance, Job.run_async):
+    for fn in (*CALL_USER_CODE, asks.Ask.run, Work.resume, FlowRun.wake, Job.run_async):
         expose(fn)

@@ -22,17 +22,13 @@ from .._errors import ends_the_program
 from .._stages import ENDING, RUNNING, STUCK, Moment
 from .._system import ASK, FREE, WORK
 from .._worker.worker import Runnable, invoke
-from .actor_asks import hopeless
+from .actor_asks import ActorAsk, hopeless
 from .asks import Ask
 from .cell import Cell
 from .deadlocks import break_cycle
 from .work import Work, cancelled_error
 
-_WAITS_PER_TURN = 32
-
-
-class _Returned:
-    """Stands for what was yielded once the generator has ended."""
+_WAITS_PER_TURN = 8
 
 
 class FlowRun(Work):
@@ -62,7 +58,7 @@ class FlowRun(Work):
             raise _not_a_flow(flow, generator)
         self._generator: GeneratorType[object, None, object] = generator
         self.started: dict[Work, bool] = {}  # And whether a wait for it was cut short.
-        self.running = self.closing = False
+        self.closing = False
         self.timeout = timeout
         self.waits_on = None
         self._interruption: Exception | None = None
@@ -89,56 +85,39 @@ class FlowRun(Work):
             inner = inner.gi_yieldfrom  # type: ignore[assignment]
         return f"flow {self._generator.__qualname__}{where}"
 
-    def wake(self, error: Exception | None) -> None:
-        """Run the generator to its next real wait, raising `error` in it if there is one."""
-        cell, pending = self.cell, self.cell.work
-        self.waits_on = None
+    def wake(self, error: Exception | None, waits: int = _WAITS_PER_TURN) -> None:
+        """Run the generator to its next wait, raising `error` in it if there is one.
+
+        User code is called from here, so Ctrl-C can land here.
+        """
+        cell, generator = self.cell, self._generator
+        pending, self.waits_on = cell.work, None
         if self.cancelled or (cell.stage is not RUNNING and cell.stage >= ENDING):
             self.withdraw()
             return
-        waits = _WAITS_PER_TURN
-        while waits:
-            outer, pending.flow, self.running = pending.flow, self, True
-            try:
-                if pending.wrapper is None:
-                    yielded = self.context.run(self.advance, error)
-                else:
-                    yielded = self.turn(self.advance, error)
-                error = None
-            except Exception as raised:
-                yielded, error = _Returned, self._from_generator(raised)
-            finally:
-                pending.flow, self.running = outer, False
-            if self.cancelled:
-                self.error = error
-                self.withdraw()
-            elif yielded is _Returned:
-                self._end(error)
-            elif type(yielded) is not tuple or len(yielded) != 1:
-                error, waits = _not_a_wait(yielded), waits - 1
-                continue
-            elif (error := self._cannot_wait(work := yielded[0])) or work.pending is None:
-                waits -= 1
-                continue
-            else:
-                self._wait(work)
-            error = None  # A traceback keeps this frame, and the two would keep each other.
+        outer, pending.flow = pending.flow, self
+        try:
+            step: Fn = generator.send if error is None else generator.throw
+            if pending.wrapper is None:
+                yielded = self.context.run(step, error)
+            elif type(yielded := self.turn(_step_or_return, step, error)) is StopIteration:
+                raise yielded
+        except StopIteration as returned:
+            pending.flow, self.value, error = outer, returned.value, None
+        except Exception as raised:
+            pending.flow, error = outer, self._from_generator(raised)
+        else:
+            pending.flow = outer
+            self._wait(yielded, waits)
             return
-        self.wake_later(error)  # Waits that are over at once must not starve the other actors.
+        try:
+            self._end(error)
+        finally:
+            error = None  # A traceback keeps this frame, and the two would keep each other.
 
     def wake_later(self, error: Exception | None) -> None:
         self.waits_on = None
         self.cell.worker.schedule(_Wake(self, error))
-
-    def advance(self, error: Exception | None) -> Any:
-        """Resume the generator. User code is called from here, so Ctrl-C can land here."""
-        try:
-            if self.closing:
-                return self._generator.close()
-            return self._generator.send(None) if error is None else self._generator.throw(error)
-        except StopIteration as returned:
-            self.value = returned.value
-            return _Returned
 
     def at(self, moment: Moment) -> None:
         # Whatever else it waits for counts as an ask or as work, and is seen to by itself.
@@ -152,7 +131,7 @@ class FlowRun(Work):
         self.cancelled = True
         self.tell_cancelled()
         self._stop_waiting()
-        if self.running:  # `wake` comes back here when it has yielded.
+        if self._generator.gi_running:  # `wake` comes back here when it has yielded.
             return
         if self.cell.ctx._turn is False:
             self.reweigh(ASK)
@@ -165,19 +144,43 @@ class FlowRun(Work):
         outer, pending.flow, self.closing = pending.flow, self, True
         try:
             if self._generator.gi_frame is not None:
-                self.turn(self.advance, None)
+                self.turn(invoke, self._generator.close, ())
         except Exception as raised:
             self.error = raised
+        except BaseException as raised:
+            cell.system.abort(raised)
         finally:
             pending.flow = outer
             self._let_go(cancelled_error(self))
         if self.error is not None:
             cell.system.reports.unheard(cell, self.waits_for(), self.error)
 
-    def _cannot_wait(self, work: object) -> Exception | None:
+    def _wait(self, yielded: Any, waits: int) -> None:
+        """Wait for what the generator has yielded, or else go on at once."""
+        work: Any = yielded[0] if type(yielded) is tuple and len(yielded) == 1 else None
+        # Mostly it is an ask that the flow has just started, and then little can be wrong.
+        fresh = type(work) is ActorAsk and work in self.started and work.pending is not None
+        if not fresh or self.cancelled or self._interruption is not None:
+            if self.cancelled:
+                self.withdraw()
+                return
+            error = self._cannot_wait(work, yielded)
+            if error is not None or work.pending is None:
+                # Waits that are over at once must not starve the other actors.
+                self.wake(error, waits - 1) if waits else self.wake_later(error)
+                return
+        self.waits_on = work
+        if work.waiters is None:
+            work.waiters = {self: None}
+        else:
+            work.waiters[self] = None
+        if self.cell.held and (not fresh or (work.target and work.target.held)):
+            break_cycle(self)
+
+    def _cannot_wait(self, work: object, yielded: object) -> Exception | None:
         """Return what a wait for `work` is to raise at once, if anything."""
         if not isinstance(work, Work):
-            return _not_a_wait((work,))
+            return _not_a_wait(yielded)
         if work.cell is not self.cell:
             return TypeError("this handle is another actor's: ask that actor for the result")
         if not work.awaitable:
@@ -198,14 +201,6 @@ class FlowRun(Work):
             if inner is self:
                 return RuntimeError(f"the {self.waits_for()} would wait for its own end")
         return None
-
-    def _wait(self, work: Work) -> None:
-        self.waits_on = work
-        if work.waiters is None:
-            work.waiters = {}
-        work.waiters[self] = None
-        if self.cell.held:
-            break_cycle(self)
 
     def _stop_waiting(self) -> None:
         work, self.waits_on = self.waits_on, None
@@ -230,6 +225,10 @@ class FlowRun(Work):
 
     def _end(self, error: Exception | None) -> None:
         cell = self.cell
+        if self.cancelled:
+            self.error = error
+            self.withdraw()
+            return
         if error is not None and ends_the_program(error):
             cell.system.abort(error)
             return
@@ -294,6 +293,14 @@ class Sleep(Work):
 
     def give_up(self) -> None:
         self._cancel_timer()
+
+
+def _step_or_return(step: Fn, error: Exception | None) -> object:
+    """A wrapper must not take a flow's return for an error."""
+    try:
+        return invoke(step, (error,))
+    except StopIteration as returned:
+        return returned.with_traceback(None)
 
 
 def _not_a_flow(flow: Fn, returned: object) -> TypeError:

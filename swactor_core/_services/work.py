@@ -156,12 +156,13 @@ class Work(Handle[Any], Runnable):
 
     def resume(self) -> None:
         """Hand the result on. User code is called from here, so Ctrl-C can land here."""
-        cell, then, pending = self.cell, self.then, self.pending
+        then, pending = self.then, self.pending
         if pending is None or self.cancelled:
             return
         if then is None:
             self._conclude()
             return
+        cell = self.cell
         if cell.stage is not RUNNING and cell.stage >= ENDING:
             return
         result, failure = self.value, self.error

@@ -160,7 +160,7 @@ class Mailbox(Route):
 
     def has_mail_due(self) -> bool:
         """Whether anything in here is about to run."""
-        return self._idle is None and not self.held and bool(self._next or self._queue)
+        return not self.held and self._idle is None and bool(self._next or self._queue)
 
     def hold(self) -> None:
         """Run nothing from here until `release`."""
