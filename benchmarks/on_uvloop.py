@@ -63,7 +63,28 @@ async def ask(meter: Meter, n: int, tasks: int = 1) -> int:
 
 
 # Here an actor is a task like any other.
-ingress, actor_ask = counting, ask
+ingress, actor_ask, flow_asks, carried_ring = counting, ask, ask, ring
+
+
+async def flow_requests(meter: Meter, n: int) -> int:
+    async def serve() -> None:
+        while True:
+            msg = await requests.get()
+            value = msg.value
+            for _ in range(3):
+                inbox.put_nowait(Echo(value, reply := future()))
+                value = await reply
+            msg.reply_to.set_result(value)
+
+    requests: Queue[Echo] = Queue()
+    inbox: Queue[Echo] = Queue()
+    future, total = asyncio.get_running_loop().create_future, 0
+    _tasks = create_task(_echo(inbox)), create_task(serve())
+    with meter.timed():
+        for value in range(n):
+            requests.put_nowait(Echo(value, reply := future()))
+            total += await reply
+    return total
 
 
 async def timed_ask(meter: Meter, n: int) -> int:

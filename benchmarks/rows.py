@@ -33,6 +33,7 @@ def _pairs(n: int, pairs: int, *_: int) -> int:
 # Any other workload answers with the sum of the numbers below `n`.
 _ANSWERS: dict[str, Callable[..., int]] = {
     "ring": _ring,
+    "carried_ring": _ring,
     "ping_pong_across": lambda n, _: _ring(n, 2),
     "parallel": _pairs,
     "timer_lateness": _pairs,
@@ -149,6 +150,8 @@ _SESSION_MEMORY = _row(
     "session-memory", "Memory per session", "idle_sessions", 100 * K, K, uvloop=20 * K
 ).reading("bytes")
 _TIMED_ASK = _row("timed-ask", "`ctx.ask` with a timeout", "timed_ask", 60 * K, uvloop=60 * K)
+_FLOW_ASKS = _row("flow-asks", "Asks in a loop, in one flow", "flow_asks", 100 * K, uvloop=80 * K)
+_FLOWS = _row("flows", "A flow for each request", "flow_requests", 20 * K, uvloop=20 * K)
 
 TARGETS = [
     _row("ping-pong", "Ping-pong", "ring", 1_500_001, 2, **_HOPS)
@@ -182,6 +185,11 @@ TARGETS = [
     _SESSIONS.aim("uvloop", 2.5, 5),
     _SESSION_MEMORY.aim(None, 1000, 600),
     _TIMED_ASK.aim("uvloop", 1.6, 3),
+    _FLOW_ASKS.aim("uvloop", 1.5, 2.3),
+    _FLOWS.aim("uvloop", 1, 1.6),
+    _row(
+        "context", "Ping-pong with `carry_context`", "carried_ring", 500_001, 2, uvloop=150_001
+    ).aim("uvloop", 3.5, 6),
     _row("remote-send", "Remote one-way", "remote_send", 600 * K, **_FAR_SENDS).aim(
         "casty", 10, 15
     ),
@@ -258,7 +266,10 @@ def _tenfold(row: Row, n: int = 0) -> Row:
 
 SCALE = [
     *(_tenfold(row, M) for row in (_COUNTING, _INGRESS)),
-    *map(_tenfold, (_SPAWN, _MEMORY, _SKYNET, _CHURN, _SESSIONS, _TIMED_ASK, *_SCALED, _TRACED)),
+    *map(
+        _tenfold,
+        (_SPAWN, _MEMORY, _SKYNET, _CHURN, _SESSIONS, _TIMED_ASK, _FLOWS, *_SCALED, _TRACED),
+    ),
 ]
 
 SAVINA = [
