@@ -76,9 +76,15 @@ def test_a_value_kept_from_an_init_var_arrives():
     assert vars(cross(Scaled(2, 10), Scaled)) == {"n": 2, "scale": 10}
 
 
+# Hypothesis also tries the strings in the source, such as the names of what stays behind.
+NOT_EXTRA = {"n", "__orig_class__", "__msgspec_cached_hash__", "_attrs_cached_hash"}
+
+
 @pytest.mark.parametrize("base", [Plain, Slotted, Attrs, Struct, Row])
 @seeded
-@given(st.dictionaries(st.text().filter(lambda name: name != "n"), st.integers(), max_size=2))
+@given(
+    st.dictionaries(st.text().filter(lambda name: name not in NOT_EXTRA), st.integers(), max_size=2)
+)
 def test_attributes_set_later_arrive_also_on_an_undecorated_subclass(base, attributes):
     cls = type(base)("Sub", (base,), {})
     sent = cls(1)
