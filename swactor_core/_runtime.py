@@ -236,10 +236,20 @@ class Runtime:
             self._intercept()
 
     def _set_instrument(self, instrument: Instrument) -> None:
-        if self._system.instrument is not None:
-            raise RuntimeError("this runtime is instrumented already")
-        self._system.instrument = instrument
-        self._intercept()
+        with self._system.actors.lock:
+            if self._system.instrument is not None:
+                raise RuntimeError("this runtime is instrumented already")
+            self._system.instrument = instrument
+            self._intercept()
+        for callback in self._system.on_instrument:
+            callback(instrument)
+
+    def _when_instrumented(self, callback: Callable[[Instrument], object]) -> None:
+        with self._system.actors.lock:
+            if (instrument := self._system.instrument) is None:
+                self._system.on_instrument.append(callback)
+                return
+        callback(instrument)
 
     def _intercept(self) -> None:
         system = self._system

@@ -78,6 +78,12 @@ class Instrument(Protocol):
         It is not needed, and not called, where all of the sender's variables follow.
         """
 
+    def to_text(self) -> str:
+        """In a sender's context: return what must follow to another process, or `""`."""
+
+    def from_text(self, text: str) -> None:
+        """Set what `to_text` returned there, in place of what is set here. It may be any text."""
+
     def handling(
         self, to: Address[Any], kind: str, msg: object, handle: Callable[[], None]
     ) -> None:
@@ -148,6 +154,7 @@ class System(Generic[C]):
         self.context = copy_context()
         self.own_variables: dict[ContextVar[Any], object] = {}
         self.instrument: Instrument | None = None
+        self.on_instrument: list[Callable[[Instrument], object]] = []
         # _services/work.py: how much work of each weight each worker's actors have.
         self.tallies = [[0] * (WORK + 1) for _ in range(count)]
         # _services/asks.py: the asks that no actor owns.

@@ -78,6 +78,7 @@ __all__ = [
     "shield",
     "when_ending",
     "when_idle",
+    "when_instrumented",
     "when_room_for",
     "when_runtime",
     "wrap_turns",
@@ -228,6 +229,11 @@ def outside_work(runtime: Runtime) -> Cancel:
 def instrument(runtime: Runtime, watcher: Instrument) -> None:
     """Have `watcher` see each message that is sent from now on, and each flow that starts."""
     runtime._set_instrument(watcher)
+
+
+def when_instrumented(runtime: Runtime, callback: Callable[[Instrument], object]) -> None:
+    """For a transport: call back once with the runtime's instrument, when or if it has one."""
+    runtime._when_instrumented(callback)
 
 
 def own_variable(runtime: Runtime, variable: ContextVar[T], value: T) -> None:

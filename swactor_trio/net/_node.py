@@ -1,6 +1,7 @@
 """A node: a runtime, and the listeners, peers and processes that connect it to others."""
 
 import contextlib
+import contextvars
 import itertools
 import math
 import os
@@ -13,7 +14,7 @@ import trio
 from trio.lowlevel import enable_ki_protection
 
 from swactor_core import Actor, Address, RuntimeClosedError, RuntimeConfig, Supervision
-from swactor_core.lowlevel import route_of
+from swactor_core.lowlevel import route_of, when_instrumented
 
 from .. import TrioRuntime
 from .._hosting import hosted
@@ -65,6 +66,9 @@ class Node:
             host.runtime, nursery, lambda: [peer._link for peer in self._known], grace, link_timeout
         )
         self._leaving = False
+        # What arrives may carry its link's variables, so those are not of whoever made the link.
+        self._context = contextvars.copy_context()
+        when_instrumented(host.runtime, host.use_instrument)
 
     def export(self, name: str, address: Address[Any]) -> None:
         """Let peers look up an actor as `name`, in place of any earlier one."""
@@ -233,7 +237,8 @@ class Node:
     def _adopt(self, link: Link, dial: Dial | None = None, process: Process | None = None) -> Peer:
         peer = Peer(link, dial, process)
         self._known[peer] = None
-        self._nursery.start_soon(peer._run, self._note_change, name=f"link to {link.name}")
+        start = partial(self._nursery.start_soon, name=f"link to {link.name}")
+        self._context.run(start, peer._run, self._note_change)
         self._note_change(peer)
         return peer
 

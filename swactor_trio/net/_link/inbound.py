@@ -97,7 +97,7 @@ class Inbound:
         self.messages += (count := len(good) + len(bad))
         self._exports.charge(entry, count, size)
 
-    def on_post(self, frame: wire.Post, size: int) -> None:
+    def on_post(self, frame: wire.Post | wire.Traced, size: int) -> None:
         entry, ask = self._exports.find(frame.to), None
         addresses = self._resolve(frame.references)
         if frame.ask is not None:

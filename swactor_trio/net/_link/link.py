@@ -206,7 +206,9 @@ class Link:
 
         The actors it wakes run at once, so they keep up, and save a pass of the scheduler.
         """
-        return self.runtime._lend(self._deliver, data)
+        if (host := self.session.host).instrument is None:
+            return self.runtime._lend(self._deliver, data)
+        return self.runtime._lend(host.in_trace, "", self._deliver, data)
 
     def _deliver(self, data: bytes | bytearray) -> bool:
         enough = self.inbound.messages + _HELPING
@@ -217,6 +219,8 @@ class Link:
                 self.inbound.on_batch(frame, size)
             elif (handle := self._handlers.get(type(frame))) is not None:
                 handle(frame)
+            elif type(frame) is wire.Traced:
+                self.session.host.in_trace(frame.trace, self.inbound.on_post, frame, size)
             elif (obey := self.orders.get(type(frame))) is not None:
                 obey(frame)
                 continue

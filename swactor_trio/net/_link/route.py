@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Protocol
 
 from msgspec import Raw, msgpack
@@ -51,6 +52,7 @@ class RemoteRoute(Target):
 
     __slots__ = (
         "__weakref__",
+        "_host",
         "_output",
         "_quick",
         "_tables",
@@ -69,6 +71,7 @@ class RemoteRoute(Target):
         """Whether this side started the actor, and so may end it."""
         self.waiters: OrderedDict[object, Callable[[], object]] = OrderedDict()
         self._tables = tables
+        self._host = session.host
         self._output = session.output
         self._quick = session.codec.quick
 
@@ -76,11 +79,14 @@ class RemoteRoute(Target):
         return f"#{self.id} at {self.session.name}"
 
     def deliver(self, msg: Any) -> None:
+        if self._host.instrument is not None and (trace := self._host.instrument.to_text()):
+            self._post(msg, *self.session.encode(msg), None, trace)
+            return
         lower = self._quick.get(type(msg))
         if lower is None or (item := lower(msg)) is None:
             data, addresses = self.session.encode(msg)
             if addresses or len(data) > _MAX_BATCHED:
-                self._post(msg, data, addresses, None)
+                self._post(msg, data, addresses, None, "")
                 return
             item = Raw(data)
         run = self.run
@@ -91,7 +97,9 @@ class RemoteRoute(Target):
             self.session.report_unsent(self, msgpack.encode(refused))
 
     def request(self, msg: Any, ask: ReplyRoute) -> None:
-        self._post(msg, *self.session.encode(msg), ask)
+        trace = "" if self._host.instrument is None else self._host.instrument.to_text()
+        data, addresses = self.session.encode(msg)
+        self._post(msg, data, addresses, ask, trace)
 
     def stop(self) -> None:
         self._end(kill=False)
@@ -132,13 +140,21 @@ class RemoteRoute(Target):
         return self._tables.watch(self, callback)
 
     def _post(
-        self, msg: Any, data: bytearray, addresses: list[Address[Any]], ask: ReplyRoute | None
+        self,
+        msg: Any,
+        data: bytearray,
+        addresses: list[Address[Any]],
+        ask: ReplyRoute | None,
+        trace: str,
     ) -> None:
         tables, index = self._tables, None
         for position, address in enumerate(addresses):
             if route_of(address) is ask:
                 index = position
-        tables.send(self, msg, addresses, lambda to: wire.Post(self.id, index, to, Raw(data)))
+        frame: Callable[..., wire.Frame] = wire.Post
+        if trace and self.session.fits(trace, data):
+            frame = partial(wire.Traced, trace)
+        tables.send(self, msg, addresses, lambda to: frame(self.id, index, to, Raw(data)))
 
     def _end(self, *, kill: bool) -> None:
         if not self.spawned:

@@ -2,14 +2,16 @@
 
 import logging
 import math
+from collections.abc import Callable
+from contextvars import copy_context
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar, TypeVarTuple
 
 import trio
 from msgspec import Raw
 
 from swactor_core import Address, DeadLetterReason
-from swactor_core.lowlevel import Route, dead_letter
+from swactor_core.lowlevel import Instrument, Route, dead_letter
 
 from ... import TrioRuntime
 from .._codec import MAX_MESSAGE, Catalog, Translator
@@ -17,6 +19,9 @@ from .._errors import MessageError, UnreachableError
 from .._protocol import frames as wire
 from .output import Output
 from .service import Factories
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
 
 logger = logging.getLogger("swactor.net")
 
@@ -32,7 +37,20 @@ class Host:
     max_buffered: int | None
     names: dict[str, Address[Any]] = field(default_factory=dict)
     factories: Factories = field(default_factory=dict)
+    instrument: Instrument | None = None
     _quiet_until: float = -math.inf
+
+    def use_instrument(self, instrument: Instrument) -> None:
+        """Have traces cross all links from now on."""
+        self.instrument = instrument
+
+    def in_trace(self, trace: str, fn: Callable[[*Ts], T], *args: *Ts) -> T:
+        """Return `fn(*args)`, whose sends belong to a peer's trace, or to none if it is `""`."""
+        if self.instrument is None:
+            return fn(*args)
+        context = copy_context()
+        context.run(self.instrument.from_text, trace)
+        return context.run(fn, *args)
 
     def complain(self, *message: Any) -> None:
         """Log what a peer did wrong, at most once a second."""
@@ -85,6 +103,10 @@ class Session:
             limit = self.host.max_buffered
             raise MessageError(f"{len(data):,} bytes are too many for max_buffered={limit}")
         return encoded
+
+    def fits(self, trace: str, data: bytearray) -> bool:
+        """Whether a trace can go with this message. One that cannot must not cost the link."""
+        return len(trace.encode()) <= min(wire.MAX_TRACE, self._largest - len(data))
 
     def encode_error(self, error: BaseException | None, beside: str = "") -> Raw:
         """Encode an error so that it cannot overflow the link, even with this text in its frame."""

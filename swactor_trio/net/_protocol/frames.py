@@ -14,6 +14,7 @@ MAX_FRAME = MAX_MESSAGE + (16 << 20)
 MAX_HELLO = 4 << 20
 MAX_BATCH = 256
 MAX_TEXT = 1 << 20
+MAX_TRACE = 64 << 10
 
 MINE: Final = 0
 YOURS: Final = 1
@@ -153,6 +154,16 @@ class Busy(Frame, tag=17):
     """A sign of life from a side that has stopped reading, to work off its backlog."""
 
 
+class Traced(Frame, tag=23):
+    """A `Post`, with the text by which an instrument follows it to the other side."""
+
+    trace: Annotated[str, msgspec.Meta(max_length=MAX_TRACE)]
+    to: _Count
+    ask: _Count | None
+    references: References
+    message: Raw
+
+
 class Order(Frame):
     """What only a parent and its worker process tell each other."""
 
@@ -191,7 +202,7 @@ class Levels(Order, tag=22):
 
 _decode = msgspec.msgpack.Decoder(
     Hello | Batch | Post | Answer | Fail | Forget | Abandon | Credit | Release | Watch | Unwatch
-    | Ended | Beat | Leaving | Noted | Bye | Stop | Busy
+    | Ended | Beat | Leaving | Noted | Bye | Stop | Busy | Traced
     | Drain | Settle | Settled | Dismiss | Levels
 ).decode  # fmt: skip
 _encode_into = msgspec.msgpack.Encoder().encode_into
