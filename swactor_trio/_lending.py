@@ -26,7 +26,7 @@ from typing import Protocol, TypeVar, TypeVarTuple
 from trio.lowlevel import enable_ki_protection
 
 from swactor_core import Address
-from swactor_core.lowlevel import Ask, Envelope, Worker, route_of
+from swactor_core.lowlevel import Ask, Envelope, Worker
 
 from ._gil import GilSharing
 from ._stalls import STALL, StallWatch
@@ -93,7 +93,7 @@ class Lender:
             finally:
                 now = perf_counter()
                 if now - start > _FREE_PER_ASK or now > self._gil.due:
-                    self._count_ask(to, start, now)
+                    self._count_ask(ask, start, now)
                 if self._kept:
                     self._give_turns()
                 self._lending = False
@@ -183,10 +183,10 @@ class Lender:
             self._queued_asks = 0  # Those asks wait for something other than a turn.
         return min(took, asks * _FREE_PER_ASK)
 
-    def _count_ask(self, to: Address[M], start: float, now: float) -> None:
+    def _count_ask(self, ask: Ask, start: float, now: float) -> None:
         self._spent += max(0.0, now - start - _FREE_PER_ASK)
-        if now - start > STALL:
-            self._stalls.slow_handler(route_of(to).describe(), start, now)
+        if now - start > STALL and ask.target is not None:  # Only a local actor has had a turn.
+            self._stalls.slow_handler(ask.target.describe(), start, now)
         if now > self._gil.due:
             self._gil.share()
         # Have the next slice begun early, before askers must queue to wait for it.
