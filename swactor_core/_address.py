@@ -121,6 +121,11 @@ class ReplyRoute(Route):
     def ended(self) -> bool:
         return not self.waiting
 
+    @property
+    def awaited(self) -> bool:
+        """Whether its asker's graceful end waits for it, which is not so for a daemon's."""
+        return True
+
     def fail(self, error: Exception) -> bool:
         """Make the ask raise `error`. Return `False` if it had already ended."""
         raise NotImplementedError

@@ -35,7 +35,7 @@ _SELF: Any = object()
 
 
 class _Wait:
-    """What a flow yields. Nothing else has this type, so a checker refuses a bare `yield`."""
+    """What type checkers are told that a flow yields, so that they refuse any plain `yield`."""
 
 
 Flow: TypeAlias = Generator[_Wait, None, T]

@@ -61,7 +61,7 @@ def pump(
                 if perf_counter() - last_sent < _BURST_GAP:
                     deliver(msg)
                 else:
-                    runtime._lender.lend(deliver, msg)
+                    runtime._lend(deliver, msg)
                 last_sent = perf_counter()
                 count += 1
                 if not route.has_room():

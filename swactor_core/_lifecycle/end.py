@@ -156,12 +156,16 @@ def end_for_good(cell: Cell) -> None:
         cell.recipe.factory, cell.recipe.args = nothing, ()
     if cell.records:
         cell.announce(GONE)
-    if cell.held:  # Only then can it have mail left, or have failed.
+        if (
+            cell.error is not None
+            and (history := cell.find(History))
+            and history.fate is Fate.ESCALATE
+        ):
+            escalated = _escalation(cell)
+    if cell.held:  # Otherwise it has handled all its mail.
         cell.close()
         discard_mail(cell)
         cell.take_all()
-        if (history := cell.find(History)) and history.fate is Fate.ESCALATE:
-            escalated = _escalation(cell)
     del system.actors.pools[cell.worker.index][cell]
     if system.reports.observers:
         system.reports.emit(ActorStopped(Address(cell), cell.error))

@@ -9,6 +9,9 @@ from .._stages import ENDING, IN_ON_STOP, STOPPING, Place
 from .end import cut_short
 from .supervision import Fate, history_of
 
+_NOT_STARTED = (Place.FACTORY, Place.ON_START)
+"""After a failure here, there is no state to resume with."""
+
 
 def handler_failed(cell: Cell, error: Exception, msg: object) -> None:
     fail(cell, error, Place.HANDLE, [msg])
@@ -30,7 +33,7 @@ def fail(cell: Cell, error: Exception, place: Place, held: list[object], detail:
         policy = policy.entries[entry := policy.entry_for(error)]
     event = ActorFailed(Address(cell), error, held[0] if place is Place.HANDLE else None, policy)
     cell.system.reports.failure(event, cell.kind.name, place, detail, held)
-    if policy is None or (isinstance(policy, Resume) and place is not Place.ON_START):
+    if policy is None or (isinstance(policy, Resume) and place not in _NOT_STARTED):
         return
     if cell.error is None:
         cell.error = error

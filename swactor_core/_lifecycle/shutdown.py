@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from .._errors import ask_failed, logger
+from .._errors import ActorFailedError, ask_failed, logger
 from .._services.cell import Cell
 from .._stages import ENDED, ENDING, RUNNING, STUCK
 from .._system import System
@@ -86,13 +86,14 @@ class Shutdown:
             elif error is not None and not isinstance(error, KeyboardInterrupt):
                 with suppress(*EXHAUSTED):  # The end must go on.
                     logger.error("another error while the runtime was ending", exc_info=error)
+            interrupted = not (self._killing and isinstance(error, ActorFailedError))
             if not self._killing:
                 self._killing = True
                 self._idleness.ignore_outside_work()
                 for cell in reversed(self._system.actors.everyone()):
                     if cell.parent is None:
                         cell.worker.call(kill, cell)
-            for worker in self._system.workers:
+            for worker in self._system.workers if interrupted else ():
                 worker.post(self._make_up, worker)
         self.begin()
         self._retry()

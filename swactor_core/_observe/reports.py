@@ -167,6 +167,7 @@ class Reports:
                 ", ".join(f"{n} {name}" for name, n in self._timers.most_common(_MOST_NAMED)),
             )
 
+    @_never_raises
     def _pass_on(
         self, to: Address[Any], msg: object, reason: DeadLetterReason, cause: Exception | None
     ) -> None:

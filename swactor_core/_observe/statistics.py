@@ -46,7 +46,7 @@ class Statistics:
     """Items in all mailboxes and inboxes."""
     handled: int
     asks: int
-    """Pending asks, but for those of actors to other processes, which count as work."""
+    """Pending asks and flows, but for asks of actors to other runtimes, which count as work."""
     work: int
     """Tasks and blocking calls that the runtime would wait for."""
     daemons: int

@@ -59,6 +59,10 @@ class ActorAsk(Ask, Work):
     def waits_for(self) -> str:
         return f"ask to {self._asked.describe()}"
 
+    @property
+    def awaited(self) -> bool:
+        return bool(self.weight)
+
     def asks(self) -> Iterable[Ask]:
         return (self,)
 
@@ -99,7 +103,8 @@ class ActorGather(Work):
         pause: bool,
     ) -> None:
         targets = list(to)
-        weight = max((_weight(cell, route_of(target)) for target in targets), default=ASK)
+        outside = {target for target in targets if _weight(cell, route_of(target)) == WORK}
+        weight, self._outside = WORK if outside else ASK, len(outside)
         self._gather: Gather | None = Gather(targets, self.complete)
         self._count, self.timeout = len(targets), timeout
         super().__init__(cell, weight, then, pause)
@@ -108,8 +113,16 @@ class ActorGather(Work):
         except BaseException:
             self.withdraw()
             raise
+        for target in outside:
+            self._gather.asks[target].when_ended(partial(cell.worker.call, self._one_outside, None))
         if pause:
             break_cycle(self)
+
+    def _one_outside(self, _: None) -> None:
+        """Once only local answers are missing, a shutdown may find that none will come."""
+        self._outside -= 1
+        if not self._outside and self.weight == WORK:
+            self.reweigh(ASK)
 
     def waits_for(self) -> str:
         return f"ask to {self._count} actors"

@@ -29,6 +29,7 @@ class Ask(ReplyRoute, Signal):
     """A pending ask. One that has no `asker` counts against idleness by itself."""
 
     is_message = True
+    outcome: tuple[Any, Exception | None] | None = None  # For one with no `done`.
     answered_by: Any = None  # The paused flow whose `then` is its reply.
 
     def __init__(self, system: System[Cell], asker: Cell | None, done: Answered | None) -> None:
@@ -41,7 +42,6 @@ class Ask(ReplyRoute, Signal):
         self._listed: dict[Ask, None] | None = None  # The asks that `target` has taken.
         self._callbacks: list[Callable[[], object]] | None = None
         if asker is None:
-            self.outcome: tuple[Any, Exception | None] | None = None
             self.detached = done is None  # A callback may pass the answer on.
             system.outside_asks[self] = None
             if system.closed and self.abandon():  # Checked last: a later close finds this ask.

@@ -9,8 +9,10 @@ paused flow is known to wait for that flow, and counts too.
 
 from collections.abc import Iterator
 
+from .._address import Reply
 from .._errors import AskFailedError
 from .asks import Ask
+from .cell import Cell
 from .work import Work, describe_with_flows, pauses_of
 
 
@@ -26,9 +28,17 @@ def break_cycle(work: Work) -> None:
         if target is cell and work.pause:
             who = describe_with_flows(cell)
             ask.fail(AskFailedError(f"{who} asked itself while it is paused, so it cannot answer"))
-        elif cycle := _find_cycle(ask):
+        elif _may_be_waited_for(cell) and (cycle := _find_cycle(ask)):
             names = " -> ".join(describe_with_flows(it.asker) for it in (*cycle, ask) if it.asker)
             ask.fail(AskFailedError(f"deadlock: each is paused on an ask to the next: {names}"))
+
+
+def _may_be_waited_for(cell: Cell) -> bool:
+    """Whether a cycle could lead back here. The search costs far more than this."""
+    asks = [work.then._route for work in pauses_of(cell) if type(work.then) is Reply]
+    askers = [ask.asker for ask in asks if isinstance(ask, Ask) and ask.asker]
+    # In this order, since mail moves from the inbox to the mailbox.
+    return bool(cell.worker.envelope.items or cell.depth() or any(it.held for it in askers))
 
 
 def _find_cycle(first: Ask) -> list[Ask]:

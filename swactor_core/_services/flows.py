@@ -1,8 +1,8 @@
 """Flows: generators that an actor runs on its own turns, from one wait to the next.
 
-`yield from handle` yields the handle to the flow, which resumes the generator when that work has
-ended. So a flow never needs an event loop, and it is `Work` like any other: it can pause its actor,
-be cancelled and be waited for.
+`yield from handle` yields the handle, in a tuple that tells it from a mistaken `yield handle`, and
+the generator is resumed when that work has ended. So a flow never needs an event loop, and it is
+`Work` like any other: it can pause its actor, be cancelled and be waited for.
 
 A flow looks after what it starts with no `then`. When it returns, what it has not waited for goes
 on alone, and an error that it never saw fails the actor. When it raises or is closed, all of that
@@ -10,7 +10,7 @@ is cancelled. A generator is closed only on its actor's turn, and never while it
 """
 
 from collections.abc import Callable
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from functools import partial
 from inspect import iscoroutine
 from types import GeneratorType
@@ -52,7 +52,8 @@ class FlowRun(Work):
             system.check_delay("timeout", timeout, "a timeout")
         if not callable(flow):
             raise TypeError(f"write run(flow, arg), not run(flow(ctx, arg)): got {flow!r}")
-        context = copy_context()
+        self._variables = context = copy_context()
+        self._call: list[object] = [partial(flow, *args)]  # A failure fails the asks in here.
         generator = context.run(invoke, flow, (cell.ctx, *args))
         if type(generator) is not GeneratorType:
             raise _not_a_flow(flow, generator)
@@ -65,14 +66,13 @@ class FlowRun(Work):
         self._cancel_timer: Cancel = nothing
         self._on_end: Callable[[Exception | None], object] = nothing
         super().__init__(cell, FREE if daemon else ASK, then, pause and not daemon)
-        self.context: Context = context
         self.daemon = not self.weight
         if type(then) is Reply and pause and isinstance(then._route, Ask):
             then._route.answered_by = self
         if system.instrument is not None:
             begin = system.instrument.flow_started
             self._on_end = context.run(begin, Address(cell), generator.__qualname__)
-        self.wake(None)
+        self.wake(None, _WAITS_PER_TURN)
         if timeout is not None and generator.gi_frame is not None:
             expire = partial(cell.worker.call, self._expire, timeout)
             self._cancel_timer = system.clock.timer(timeout, expire)
@@ -85,7 +85,7 @@ class FlowRun(Work):
             inner = inner.gi_yieldfrom  # type: ignore[assignment]
         return f"flow {self._generator.__qualname__}{where}"
 
-    def wake(self, error: Exception | None, waits: int = _WAITS_PER_TURN) -> None:
+    def wake(self, error: Exception | None, waits: int | None = None) -> None:
         """Run the generator to its next wait, raising `error` in it if there is one.
 
         User code is called from here, so Ctrl-C can land here.
@@ -95,12 +95,17 @@ class FlowRun(Work):
         if self.cancelled or (cell.stage is not RUNNING and cell.stage >= ENDING):
             self.withdraw()
             return
+        if self.daemon and waits is None and self._gives_way(error):
+            return
         outer, pending.flow = pending.flow, self
         try:
             step: Fn = generator.send if error is None else generator.throw
             if pending.wrapper is None:
-                yielded = self.context.run(step, error)
-            elif type(yielded := self.turn(_step_or_return, step, error)) is StopIteration:
+                yielded = self._variables.run(step, error)
+            elif (
+                type(yielded := self.turn(self._variables, _step_or_return, step, error))
+                is StopIteration
+            ):
                 raise yielded
         except StopIteration as returned:
             pending.flow, self.value, error = outer, returned.value, None
@@ -119,6 +124,9 @@ class FlowRun(Work):
         self.waits_on = None
         self.cell.worker.schedule(_Wake(self, error))
 
+    def fail_actor(self, held: list[object]) -> None:
+        super().fail_actor(self._call)
+
     def at(self, moment: Moment) -> None:
         # Whatever else it waits for counts as an ask or as work, and is seen to by itself.
         if moment is STUCK and self.weight and self.waits_on and not self.waits_on.weight:
@@ -133,7 +141,8 @@ class FlowRun(Work):
         self._stop_waiting()
         if self._generator.gi_running:  # `wake` comes back here when it has yielded.
             return
-        if self.cell.ctx._turn is False:
+        if self.cell.ctx._turn is False or ((outer := self.pending.flow) and outer.closing):
+            # Closing flows one within the other would take as much stack as they are many.
             self.reweigh(ASK)
             self.wake_later(None)
         else:
@@ -144,18 +153,17 @@ class FlowRun(Work):
         outer, pending.flow, self.closing = pending.flow, self, True
         try:
             if self._generator.gi_frame is not None:
-                self.turn(invoke, self._generator.close, ())
+                self.turn(self._variables, invoke, self._generator.close, ())
         except Exception as raised:
             self.error = raised
         except BaseException as raised:
             cell.system.abort(raised)
-        finally:
-            pending.flow = outer
-            self._let_go(cancelled_error(self))
+        self._let_go(cancelled_error(self))
+        pending.flow = outer
         if self.error is not None:
             cell.system.reports.unheard(cell, self.waits_for(), self.error)
 
-    def _wait(self, yielded: Any, waits: int) -> None:
+    def _wait(self, yielded: Any, waits: int | None) -> None:
         """Wait for what the generator has yielded, or else go on at once."""
         work: Any = yielded[0] if type(yielded) is tuple and len(yielded) == 1 else None
         # Mostly it is an ask that the flow has just started, and then little can be wrong.
@@ -167,6 +175,7 @@ class FlowRun(Work):
             error = self._cannot_wait(work, yielded)
             if error is not None or work.pending is None:
                 # Waits that are over at once must not starve the other actors.
+                waits = _WAITS_PER_TURN if waits is None else waits
                 self.wake(error, waits - 1) if waits else self.wake_later(error)
                 return
         self.waits_on = work
@@ -245,7 +254,7 @@ class FlowRun(Work):
         """Settle what it has started. Return what failed unseen, unless it has failed itself."""
         self._cancel_timer()
         if self._on_end is not nothing:
-            self.context.run(self._on_end, error)
+            self._variables.run(self._on_end, error)
             self._on_end = nothing
         unseen = []
         for work, cut_short in list(self.started.items()) if self.started else ():
@@ -258,9 +267,19 @@ class FlowRun(Work):
                     self.cell.system.reports.unheard(self.cell, work.waits_for(), work.error)
             elif not wanted:
                 work.withdraw()
-            elif not work.weight and not work.is_flow:
-                work.reweigh(work.own_weight)
+            elif self.daemon:
+                _count_again(work)
+        if error is None or self.closing or not self.awaitable:
+            self._call = []
         return unseen
+
+    def _gives_way(self, error: Exception | None) -> bool:
+        """A daemon that is never kept waiting would keep the runtime from ever being idle."""
+        worker, system = self.cell.worker, self.cell.system
+        if worker.on_quiet is None or "TIMERS" not in system.granted:
+            return False
+        system.clock.timer(0, partial(worker.call, self.wake_later, error))
+        return True
 
     def _from_generator(self, error: Exception) -> Exception:
         """Begin an error's traceback in the flow, so that it does not keep this object."""
@@ -277,7 +296,7 @@ class _Wake(Runnable):
         self.cell, self._flow, self._error = flow.cell, flow, error
 
     def resume(self) -> None:
-        self._flow.wake(self._error)
+        self._flow.wake(self._error, _WAITS_PER_TURN)
 
 
 class Sleep(Work):
@@ -293,6 +312,17 @@ class Sleep(Work):
 
     def give_up(self) -> None:
         self._cancel_timer()
+
+
+def _count_again(work: Work) -> None:
+    """Give what a daemon has let go of its own weight, and so all that it has started."""
+    pending = [work]
+    for each in pending:
+        if not each.weight:
+            each.reweigh(each.own_weight)
+        if isinstance(each, FlowRun) and each.daemon and each.own_weight:
+            each.daemon = False
+            pending += each.started
 
 
 def _step_or_return(step: Fn, error: Exception | None) -> object:

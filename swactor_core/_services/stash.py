@@ -5,7 +5,7 @@ from contextvars import copy_context
 from .._address import Address
 from .._events import DeadLetterReason
 from .._fields import replies_in
-from .._stages import CHILDREN, GONE, RESTART, Moment
+from .._stages import CHILDREN, ENDING, GONE, RESTART, Moment
 from .._worker.mailbox import Entry
 from .asks import Ask, Taken
 from .carrying import Carried
@@ -20,7 +20,7 @@ class Stash(Record):
 
     def end(self, cell: Cell, moment: Moment) -> None:
         if moment is RESTART:
-            unstash(cell)
+            self.put_back(cell)
         elif moment is CHILDREN or moment is GONE:  # A child may wait for a request in here.
             entries, self.entries, reason = self.entries, [], DeadLetterReason.STASHED
             for is_signal, item in entries:
@@ -30,6 +30,11 @@ class Stash(Record):
                     item.discard(cell, reason)
                 else:
                     cell.system.reports.dead_letter(Address(cell), item, reason, cell.error)
+
+    def put_back(self, cell: Cell) -> None:
+        if self.entries:
+            entries, self.entries = self.entries, []
+            cell.put_back(entries)
 
     def involves_others(self) -> bool:
         return bool(self.entries)
@@ -44,9 +49,8 @@ def stash(cell: Cell, msg: object) -> None:
 
 
 def unstash(cell: Cell) -> None:
-    if (record := cell.find(Stash)) and record.entries:
-        entries, record.entries = record.entries, []
-        cell.put_back(entries)
+    if (record := cell.find(Stash)) and cell.stage < ENDING:  # Else its end sees to them.
+        record.put_back(cell)
 
 
 def _ask_behind(cell: Cell, msg: object) -> Ask | None:

@@ -106,7 +106,7 @@ class Task(Work):
             self._held = (
                 []
                 if self.then or self.waiters or self.starter or self.cancelled
-                else [job.fn, *job.args]
+                else [partial(job.fn, *job.args)]
             )
             job.fn, job.args = nothing, ()
             if not isinstance(result.error, Exception) or ends_the_program(result.error):

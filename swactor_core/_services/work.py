@@ -80,7 +80,12 @@ class Work(Handle[Any], Runnable):
 
     timeout: float | None = None
     waits_on: Work | None = None
-    awaitable = is_flow = False
+    is_flow = False
+    # These change only for work with no `then`, which flows can wait for.
+    awaitable = finished = False
+    starter: Waiter | None = None
+    waiters: dict[Waiter, None] | None = None
+    own_weight = FREE  # What it weighs when no daemon has it in its care.
 
     def __init__(self, cell: Cell, weight: int, then: Then, pause: bool) -> None:
         if cell.stage is not RUNNING and not self.allowed_in_on_stop(then, pause):
@@ -89,7 +94,7 @@ class Work(Handle[Any], Runnable):
         self.context: Context | None = None
         if then is None:
             self.starter = flow = pending.flow
-            self.waiters: dict[Waiter, None] | None = None
+            self.waiters = None
             self.awaitable, self.finished, self.own_weight = True, False, weight
             if flow is not None:
                 flow.started[self] = False
@@ -112,6 +117,8 @@ class Work(Handle[Any], Runnable):
         self.pending: Pending | None = pending  # None once it is released.
         pending.all[self] = None
         pending.tally[weight] += 1
+        if not weight:
+            pending.free += 1
         if pause:
             pending.begin_pause(self)
 
@@ -177,7 +184,7 @@ class Work(Handle[Any], Runnable):
             if self.context is None and pending.wrapper is None:
                 returned = then(cell.ctx, result)  # type: ignore[operator]
             else:
-                returned = self.turn(invoke, then, (cell.ctx, result))
+                returned = self.turn(self.context, invoke, then, (cell.ctx, result))
             if returned is not None:
                 check_finished("`then`", returned)
         except Exception as error:
@@ -185,9 +192,9 @@ class Work(Handle[Any], Runnable):
             then = result = failure = None
             cell.system.lifecycle.fail(cell, error, Place.CONTINUATION, held)
 
-    def turn(self, fn: Callable[..., T], *args: object) -> T:
-        """Call `fn` in this work's context variables, and inside its actor's wrapper."""
-        step = partial(fn, *args) if self.context is None else partial(self.context.run, fn, *args)
+    def turn(self, context: Context | None, fn: Callable[..., T], *args: object) -> T:
+        """Call `fn` in a context, if there is one, and inside this actor's wrapper."""
+        step = partial(fn, *args) if context is None else partial(context.run, fn, *args)
         wrapper: TurnWrapper | None = self.cell.work.wrapper
         return step() if wrapper is None else wrapper.turn(step)
 
@@ -241,6 +248,7 @@ class Work(Handle[Any], Runnable):
         if (pending := self.pending) is not None:
             pending.tally[self.weight] -= 1
             pending.tally[weight] += 1
+            pending.free += (not weight) - (not self.weight)
             self.weight = weight
 
     def release(self) -> None:
@@ -251,6 +259,8 @@ class Work(Handle[Any], Runnable):
         if pending.in_line:
             pending.in_line.pop(self, None)
         pending.tally[self.weight] -= 1
+        if not self.weight:
+            pending.free -= 1
         if self.pause:
             pending.end_pause(self)
         if cell.stage is not RUNNING and cell.stage >= DRAINING and not pending.busy(cell):
@@ -309,11 +319,11 @@ class InLine(Signal):
 class Pending(Record):
     """An actor's work."""
 
-    __slots__ = ("_awaited", "all", "flow", "in_line", "pauses", "tally", "wrapper")
+    __slots__ = ("all", "flow", "free", "in_line", "pauses", "tally", "wrapper")
 
     def __init__(self, cell: Cell) -> None:
         self.all: dict[Work, None] = {}
-        self._awaited: list[Work] = []
+        self.free = 0  # How much of it no graceful end waits for.
         self.pauses: dict[Work, None] = {}
         self.in_line: dict[Work, None] = {}  # Whose continuation waits among the messages.
         self.tally = cell.system.tallies[cell.worker.index]
@@ -322,13 +332,7 @@ class Pending(Record):
         cell.work = cell.keep(self)
 
     def busy(self, cell: Cell) -> bool:
-        if cell.stage is not DRAINING:
-            return bool(self.all)
-        # What was found last time is looked at first, so that finishing takes linear time.
-        while self._awaited and not (self._awaited[-1].pending and self._awaited[-1].weight):
-            self._awaited.pop()
-        self._awaited = self._awaited or [work for work in self.all if work.weight]
-        return bool(self._awaited)
+        return len(self.all) > (self.free if cell.stage is DRAINING else 0)
 
     def end(self, cell: Cell, moment: Moment) -> None:
         if moment is RESTART:

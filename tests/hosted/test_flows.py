@@ -9,7 +9,7 @@ from core.puppets import Bare, Boom, Call, answer, async_boom, boom, echo, ignor
 
 from swactor_core import AskFailedError, HandleCancelledError, Restart, Resume, Runtime
 from swactor_core.testing import Probe, StepEngine, VirtualClock
-from swactor_trio import pump
+from swactor_trio import open_runtime, pump
 
 
 def waiting_on(start):
@@ -368,6 +368,9 @@ async def test_a_flow_keeps_the_context_variables_that_it_started_in(rig):
     for value in (1, 2):
         await run(rig, flow, value, actor=a, pause=False)
     await rig.advance(1)
+    await run(rig, flow, 3, actor=a, then=lambda *_: rig.log.append(("then", variable.get())))
+    await rig.advance(1)
+    assert rig.saw("then") == [None]
     assert (rig.saw("a"), await rig.do(a, lambda _: variable.get())) == (
         [(None, 1), (None, 2)],
         None,
@@ -456,3 +459,58 @@ def test_a_long_chain_of_flows_that_wait_for_each_other_ends():
     runtime.send_to(runtime.spawn(Bare, supervise=Resume()), start)
     clock.advance(1, runtime.tick)
     assert len(ended) == 20_000
+
+
+async def test_cancelling_a_flow_closes_any_depth_of_flows_under_it(rig):
+    closed = []
+
+    def nest(ctx, depth):
+        try:
+            yield from ctx.sleep(0 if depth else 9)
+            yield from ctx.run(nest, depth - 1)
+        finally:
+            closed.append(depth)
+
+    _, handle = await run(rig, nest, 600)
+    while rig.runtime.statistics().asks <= 600:
+        await trio.sleep(0)
+    handle.cancel()
+    await rig.runtime.wait_idle()
+    assert closed == list(reversed(range(601)))
+
+
+async def test_the_asker_hears_why_a_flow_that_held_its_reply_has_failed(rig, runtime):
+    def flow(ctx, msg):
+        yield from ctx.spawn_task(async_boom)
+
+    a = await rig.spawn(handle=lambda ctx, msg: ctx.run(flow, msg), supervise=Resume())
+    with pytest.raises(AskFailedError) as caught:
+        await runtime.ask(a, Call, None)
+    assert isinstance(caught.value.__cause__, Boom)
+
+
+async def test_a_daemon_that_is_always_answered_does_not_keep_the_block_open():
+    def poll(ctx):
+        while True:
+            yield from ctx.ask(b, Call, answer(1))
+
+    async with open_runtime() as runtime:
+        b = runtime.spawn(Bare)
+        runtime.send_to(runtime.spawn(Bare), lambda ctx: ctx.run(poll, daemon=True))
+        await runtime.wait_idle()
+    assert runtime.statistics().failures == 0
+
+
+async def test_a_flow_that_a_daemon_leaves_behind_is_waited_for(rig):
+    def job(ctx):
+        yield from ctx.sleep(1)
+        rig.log.append(("a", "done"))
+
+    def daemon(ctx):
+        ctx.run(job, pause=False)
+        yield from ()
+
+    a, _ = await run(rig, daemon, daemon=True, then=None)
+    await rig.end("stop", a)
+    await rig.advance(1)
+    assert rig.saw("a") == ["done"]

@@ -10,9 +10,11 @@ import trio
 from core.puppets import Bare, Boom, Call, Puppet, answer, boom, echo, ignore
 
 from swactor_core import (
+    ActorFailedError,
     AskFailedError,
     DeadLetter,
     DeadLetterReason,
+    Escalate,
     Restart,
     Resume,
 )
@@ -215,3 +217,38 @@ async def test_an_ask_to_an_actor_of_an_outer_runtime_holds_the_inner_block(auto
         async with open_runtime() as inner:
             inner.send_to(inner.spawn(Bare), ask)
         assert heard == ["answer"]
+
+
+async def test_leaving_fails_the_local_part_of_an_ask_all_once_the_rest_is_answered():
+    heard, kept = [], []
+
+    def ask(ctx):
+        ctx.ask_all([far, near], Call, None, then=lambda _, all: heard.extend(all.values()))
+
+    async with open_runtime() as outer:
+        far = outer.spawn(Bare, [], "far", {"handle": lambda ctx, msg: ctx.send(msg.reply, 1)})
+        async with open_runtime() as inner:
+            near = inner.spawn(Bare, [], "near", {"handle": lambda ctx, msg: kept.append(msg)})
+            inner.send_to(inner.spawn(Bare), ask)
+    assert (heard[0].value, type(heard[1].error)) == (1, AskFailedError)
+
+
+async def test_what_on_stop_unstashes_is_a_dead_letter(rig):
+    class Hoarder(Bare):
+        def on_stop(self, ctx, error):
+            ctx.unstash()
+
+    a = await rig.spawn(kind=Hoarder)
+    rig.observe()
+    await rig.do(a, lambda ctx: [ctx.stash(n) for n in range(2)])
+    await rig.end("stop", a)
+    assert rig.dead_letters() == [0, 1]
+
+
+async def test_many_escalations_at_once_take_steps_in_proportion(caplog):
+    caplog.set_level("CRITICAL", "swactor")
+    with pytest.raises(ActorFailedError):
+        async with open_runtime() as runtime:
+            for _ in range(500):
+                runtime.send_to(runtime.spawn(Bare, supervise=Escalate()), boom)
+    assert runtime.statistics().handled < 500 * 10

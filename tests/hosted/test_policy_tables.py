@@ -106,3 +106,10 @@ async def test_a_failures_log_record_has_attributes_for_structured_logging(rig, 
     found = [(each.actor, each.actor_class, each.message_type) for each in caplog.records]
     actor = repr(a).removeprefix("<Address ")[:-1]
     assert found == [(actor, "Puppet", "float"), (actor, "Puppet", None)]
+
+
+async def test_an_actor_whose_factory_has_failed_is_not_resumed(rig, runtime):
+    makers = [raising(Other), lambda _: Bare()]
+    a = runtime.spawn(lambda: makers.pop()(None), supervise={Odd: Restart(), Other: Resume()})
+    await rig.send(a, raising(Odd))
+    assert not rig.alive(a)

@@ -288,3 +288,28 @@ async def test_a_peer_killed_and_restarted_on_the_same_port_is_redialled():
             with pytest.raises(UnreachableError):
                 await node.runtime.ask(old, Do, "pid", None)
             await peer.aclose()
+
+
+class Poller(Actor):
+    def handle(self, ctx, to):
+        ctx.run(self.poll, to, daemon=True)
+
+    def poll(self, ctx, to):
+        yield from ctx.ask(to, lambda reply: reply)
+
+
+async def allow_pollers(node):
+    node.allow(Poller)
+
+
+async def test_a_daemons_ask_to_the_parent_does_not_hold_up_its_worker():
+    async with a_node(secret=None) as node:
+        address, received = node.runtime.open_channel()
+        child = await node.start_process(allow_pollers)
+        poller = await child.spawn(Poller)
+        node.runtime.send_to(poller, address)
+        reply = await received.receive()
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(child.aclose)
+            assert (await node.runtime.wait_stopped(poller)).error is None
+        assert reply.abandoned

@@ -48,8 +48,9 @@ class Orders:
             self._retry = retry
             return False
         for reply in self._link.imports.asks.values():
-            lowlevel.route_of(reply).when_ended(retry)
-            return False
+            if (ask := lowlevel.route_of(reply)).awaited:
+                ask.when_ended(retry)
+                return False
         return True
 
     @trio.lowlevel.enable_ki_protection
