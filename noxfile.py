@@ -25,7 +25,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Run mypy --strict on the source and the examples."""
-    session.install("-e", ".[examples]", "mypy")
+    session.install("-e", ".[examples,otel]", "mypy")
     session.run("mypy", "--strict")
 
 

@@ -14,6 +14,7 @@ MODULES = (
     "swactor_core.testing",
     "swactor_trio",
     "swactor_trio.net",
+    "swactor_trio.otel",
     "swactor_trio.testing",
     "swactor_core.lowlevel",
 )

@@ -93,7 +93,10 @@ class Instrument(Protocol):
         """
 
     def flow_started(self, actor: Address[Any], name: str) -> Callable[[Exception | None], object]:
-        """In a new flow's own context: return what is to be called there when it has ended."""
+        """In a new flow's own context: return what is to be called there when it has ended.
+
+        That takes its error, if any. A cancelled flow's is a `HandleCancelledError` never raised.
+        """
 
 
 @dataclass(slots=True)

@@ -47,10 +47,12 @@ class Carried(Signal):
 
 def wrap(cell: Cell, is_signal: bool, item: object) -> None:
     """Send a message to an actor, with the caller's context."""
+    system = cell.system
     if cell.worker.thread == get_ident():  # So the caller is a handler of this runtime.
-        cell.signal(Carried(copy_context(), is_signal, item))
+        context = copy_context() if system.config.carry_context else _for_handler(system)
+        cell.signal(Carried(context, is_signal, item))
     else:
-        cell.worker.post(cell.signal, Carried(_from_outside(cell.system), is_signal, item))
+        cell.worker.post(cell.signal, Carried(_for_handler(system), is_signal, item))
 
 
 def variables_for_job(system: System[Cell]) -> Variables:
@@ -58,7 +60,8 @@ def variables_for_job(system: System[Cell]) -> Variables:
     return tuple(each for each in copy_context().items() if each[0] not in system.own_variables)
 
 
-def _from_outside(system: System[Cell]) -> Context:
+def _for_handler(system: System[Cell]) -> Context:
+    """All of the caller's variables, or only the instrument's. The host's own override them."""
     if system.config.carry_context or system.instrument is None:
         context = copy_context()
     else:

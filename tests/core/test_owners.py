@@ -92,7 +92,6 @@ def test_each_lowlevel_name_has_a_user_outside_the_core():
     texts = [path.read_text("utf-8") for each in folders for path in (ROOT / each).rglob("*.py")]
     words = {word for text in texts if "lowlevel" in text for word in re.findall(r"\w+", text)}
     assert set(lowlevel.__all__) - words <= {
-        "instrument",
         "outside_work",
         "wrap_turns",
         "TurnWrapper",

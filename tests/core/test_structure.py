@@ -108,6 +108,8 @@ def test_each_package_needs_only_its_own_libraries():
             allowed |= {"swactor_trio", "trio", "trio_util"}
         if within(module, "swactor_trio.net", "swactor_trio.testing"):
             allowed |= {"msgspec", "attrs"}  # Trio brings attrs.
+        if within(module, "swactor_trio.otel"):
+            allowed |= {"opentelemetry"}
         if module == "swactor_trio.net._codec.arrays":
             allowed |= {"numpy"}  # Only once an array is at hand.
         assert to.partition(".")[0] in allowed, module
@@ -182,6 +184,7 @@ AT_LEAST = {
     "swactor_core.patterns": "Supervisor Pool",
     "swactor_core.testing": "StepEngine VirtualClock Probe",
     "swactor_trio.net": "open_node Node Peer",
+    "swactor_trio.otel": "instrument",
     "swactor_trio.testing": "simulate",
 }
 
@@ -198,7 +201,8 @@ def test_each_public_name_is_exported_from_one_place_and_all_other_modules_are_p
     public = [m for m in FILES if "._" not in m]
     assert sorted(public) == sorted(EXPORTS | AT_LEAST)
     names = Counter(name for m in public for name in importlib.import_module(m).__all__)
-    assert [name for name, count in names.items() if count > 1] == []
+    # These are two functions: the seam in `lowlevel`, and what `otel` builds on it.
+    assert {name: count for name, count in names.items() if count > 1} == {"instrument": 2}
     assert all((ROOT / package / "py.typed").exists() for package in EXPORTS)
 
 
