@@ -56,8 +56,9 @@ def wrap(cell: Cell, is_signal: bool, item: object) -> None:
 
 
 def variables_for_job(system: System[Cell]) -> Variables:
-    """The caller's variables, but for the host's, which it sets for each job itself."""
-    return tuple(each for each in copy_context().items() if each[0] not in system.own_variables)
+    """What a message would carry, but for the host's variables, which it sets for each job."""
+    carried = _for_handler(system).items()
+    return tuple(each for each in carried if each[0] not in system.own_variables)
 
 
 def _for_handler(system: System[Cell]) -> Context:

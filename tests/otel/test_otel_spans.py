@@ -93,13 +93,18 @@ async def test_instrumenting_carries_no_other_variable(open_rig, sdk):
     def look(ctx):
         seen.append(variable.get())
 
+    def act(ctx):
+        variable.set("a handler's")
+        ctx.send(same, look)
+        ctx.spawn_blocking(look, None)
+
     async with open_rig() as rig:
         runtime = sdk.instrument(rig.runtime)
         a, same = runtime.spawn(Bare, worker=0), runtime.spawn(Bare, worker=0)
         variable.set("a task's")
         runtime.send_to(a, look)
-        runtime.send_to(a, lambda ctx: (variable.set("a handler's"), ctx.send(same, look)))
-    assert seen == [None, None]
+        runtime.send_to(a, act)
+    assert seen == [None] * 3
 
 
 async def test_the_ticks_of_a_timer_are_siblings_and_a_cancelled_one_has_no_span(open_rig, sdk):
