@@ -73,20 +73,18 @@ class RemoteRoute(Target):
         self._tables = tables
         self._host = session.host
         self._output = session.output
-        self._quick = session.codec.quick
+        self._quick = session.quick
 
     def describe(self) -> str:
         return f"#{self.id} at {self.session.name}"
 
     def deliver(self, msg: Any) -> None:
-        if self._host.instrument is not None and (trace := self._host.instrument.to_text()):
-            self._post(msg, *self.session.encode(msg), None, trace)
-            return
         lower = self._quick.get(type(msg))
         if lower is None or (item := lower(msg)) is None:
             data, addresses = self.session.encode(msg)
-            if addresses or len(data) > _MAX_BATCHED:
-                self._post(msg, data, addresses, None, "")
+            trace = "" if self._host.instrument is None else self._host.instrument.to_text()
+            if trace or addresses or len(data) > _MAX_BATCHED:
+                self._post(msg, data, addresses, None, trace)
                 return
             item = Raw(data)
         run = self.run

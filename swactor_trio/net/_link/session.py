@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, TypeVarTuple
+from weakref import WeakValueDictionary
 
 import trio
 from msgspec import Raw
@@ -38,11 +39,20 @@ class Host:
     names: dict[str, Address[Any]] = field(default_factory=dict)
     factories: Factories = field(default_factory=dict)
     instrument: Instrument | None = None
+    _sessions: "WeakValueDictionary[int, Session]" = field(default_factory=WeakValueDictionary)
     _quiet_until: float = -math.inf
 
     def use_instrument(self, instrument: Instrument) -> None:
         """Have traces cross all links from now on."""
         self.instrument = instrument
+        for reference in self._sessions.valuerefs():  # A snapshot: this may be any thread.
+            if (session := reference()) is not None:
+                session.quick.clear()
+
+    def add(self, session: "Session") -> None:
+        self._sessions[session.serial] = session
+        if self.instrument is not None:
+            session.quick.clear()
 
     def in_trace(self, trace: str, fn: Callable[[*Ts], T], *args: *Ts) -> T:
         """Return `fn(*args)`, whose sends belong to a peer's trace, or to none if it is `""`."""
@@ -80,6 +90,9 @@ class Session:
         self.ours, self.theirs = ours, theirs
         self.output = output
         self.codec = Translator(host.catalog, theirs.classes)
+        self.quick = dict(self.codec.quick)
+        """What goes straight into a batch. An instrument empties it, so no send tests for one."""
+        host.add(self)
         self.error: UnreachableError | None = None
         self._largest = min(MAX_MESSAGE, (host.max_buffered or 2 * MAX_MESSAGE) - _FRAMING)
 
