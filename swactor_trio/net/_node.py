@@ -1,7 +1,6 @@
 """A node: a runtime, and the listeners, peers and processes that connect it to others."""
 
 import contextlib
-import contextvars
 import itertools
 import math
 import os
@@ -66,8 +65,6 @@ class Node:
             host.runtime, nursery, lambda: [peer._link for peer in self._known], grace, link_timeout
         )
         self._leaving = False
-        # What arrives may carry its link's variables, so those are not of whoever made the link.
-        self._context = contextvars.copy_context()
         when_instrumented(host.runtime, host.use_instrument)
 
     def export(self, name: str, address: Address[Any]) -> None:
@@ -237,8 +234,7 @@ class Node:
     def _adopt(self, link: Link, dial: Dial | None = None, process: Process | None = None) -> Peer:
         peer = Peer(link, dial, process)
         self._known[peer] = None
-        start = partial(self._nursery.start_soon, name=f"link to {link.name}")
-        self._context.run(start, peer._run, self._note_change)
+        self._nursery.start_soon(peer._run, self._note_change, name=f"link to {link.name}")
         self._note_change(peer)
         return peer
 

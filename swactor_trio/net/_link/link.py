@@ -8,6 +8,7 @@ costs only this link.
 import math
 import ssl
 from collections.abc import Awaitable, Callable
+from functools import partial
 from typing import Any
 
 import trio
@@ -114,7 +115,8 @@ class Link:
             with self._scope:
                 async with trio.open_nursery() as nursery:
                     for task in (self._read, self._write, self._beat):
-                        nursery.start_soon(self._guard, task, name=f"{task.__name__} {self.name}")
+                        start = partial(nursery.start_soon, name=f"{task.__name__} {self.name}")
+                        self.session.host.context.run(start, self._guard, task)
             if explain is not None and self._cut and (cause := await explain()):
                 self.session.end(cause)
         finally:

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable
-from contextvars import copy_context
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, TypeVarTuple
 from weakref import WeakValueDictionary
@@ -38,6 +38,8 @@ class Host:
     max_buffered: int | None
     names: dict[str, Address[Any]] = field(default_factory=dict)
     factories: Factories = field(default_factory=dict)
+    context: Context = field(default_factory=copy_context)
+    """The variables of a link's tasks. What arrives may carry them, so they are the node's."""
     instrument: Instrument | None = None
     _sessions: "WeakValueDictionary[int, Session]" = field(default_factory=WeakValueDictionary)
     _quiet_until: float = -math.inf
