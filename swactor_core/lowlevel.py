@@ -69,12 +69,12 @@ __all__ = [
     "failure_of",
     "forward",
     "gate_shutdown",
-    "instrument",
     "outside_work",
     "own_variable",
     "refuse",
     "replies_in",
     "route_of",
+    "set_instrument",
     "shield",
     "when_ending",
     "when_idle",
@@ -226,7 +226,7 @@ def outside_work(runtime: Runtime) -> Cancel:
     return runtime._idleness.add_work()
 
 
-def instrument(runtime: Runtime, watcher: Instrument) -> None:
+def set_instrument(runtime: Runtime, watcher: Instrument) -> None:
     """Have `watcher` see each message that is sent from now on, and each flow that starts."""
     runtime._set_instrument(watcher)
 

@@ -4,6 +4,7 @@ import contextvars
 import itertools
 import weakref
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from functools import partial
 from threading import get_ident
 from typing import Any, TypeVar, TypeVarTuple
@@ -15,7 +16,9 @@ from swactor_core import Address, Reply, Runtime, RuntimeConfig, Stopped, lowlev
 from swactor_core.lowlevel import Ask, Clock, route_of
 
 from ._channel import ChannelRoute, Receiver
+from ._collecting import Collector
 from ._engine import TrioEngine
+from ._gil import has_gil
 from ._jobs import awaited_by
 from ._portal import Waiter
 
@@ -45,6 +48,7 @@ class TrioRuntime(Runtime):
         self._portal = engine._portal
         self._lender = engine._lender
         self._jobs = engine._jobs
+        self._collector = Collector(self, clock, self._portal)
         self._channel_serials = itertools.count(1)
         self._channels: weakref.WeakValueDictionary[int, ChannelRoute]
         self._channels = weakref.WeakValueDictionary()
@@ -143,6 +147,14 @@ class TrioRuntime(Runtime):
                 "outside, or start the task with daemon=True"
             )
         await self._wait_for(partial(lowlevel.when_idle, self))
+
+    def ask_future(
+        self, to: Address[M], make: Callable[[*Ts, Reply[T]], M], *args: *Ts
+    ) -> Future[T]:
+        future = super().ask_future(to, make, *args)
+        if not has_gil():
+            self._collector.watch(future)
+        return future
 
     def open_channel(self) -> tuple[Address[Any], Receiver[Any]]:
         """Return an address, and a channel from which Trio code receives what is sent to it."""

@@ -64,6 +64,7 @@ class FlowRun(Work):
         self.waits_on = None
         self._interruption: Exception | None = None
         self._cancel_timer: Cancel = nothing
+        self._cancel_break: Cancel = nothing
         self._on_end: Callable[[Exception | None], object] = nothing
         super().__init__(cell, FREE if daemon else ASK, then, pause and not daemon)
         self.daemon = not self.weight
@@ -151,6 +152,7 @@ class FlowRun(Work):
     def give_up(self) -> None:
         cell, pending = self.cell, self.cell.work
         outer, pending.flow, self.closing = pending.flow, self, True
+        self._cancel_break()
         try:
             if self._generator.gi_frame is not None:
                 self.turn(self._variables, invoke, self._generator.close, ())
@@ -278,7 +280,7 @@ class FlowRun(Work):
         worker, system = self.cell.worker, self.cell.system
         if worker.on_quiet is None or "TIMERS" not in system.granted:
             return False
-        system.clock.timer(0, partial(worker.call, self.wake_later, error))
+        self._cancel_break = system.clock.timer(0, partial(worker.call, self.wake_later, error))
         return True
 
     def _from_generator(self, error: Exception) -> Exception:

@@ -53,7 +53,7 @@ def instrument(
             raise TypeError(f"{name} must be a {wanted}, not {type(value).__name__}")
     metrics = Metrics(meter_provider)
     telemetry = _Telemetry(trace.get_tracer(names.SCOPE, tracer_provider=tracer_provider), metrics)
-    lowlevel.instrument(runtime, telemetry)
+    lowlevel.set_instrument(runtime, telemetry)
     runtime.subscribe(telemetry.observe)
     metrics.watch_queues(runtime)
 

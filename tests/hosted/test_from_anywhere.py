@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextvars
+import time
 
 import pytest
 import trio
@@ -15,19 +16,23 @@ from swactor_trio.net import open_node
 request = contextvars.ContextVar("request", default=None)
 
 
-async def test_a_thread_and_asyncio_can_wait_for_an_answer_or_an_error(rig, runtime):
-    a = await rig.spawn()
-
+@pytest.mark.parametrize("threaded", [False, True])
+async def test_a_thread_and_asyncio_can_wait_for_an_answer_or_an_error(threaded):
     async def from_asyncio(fn):
         return await asyncio.wrap_future(runtime.ask_future(a, Call, fn))
 
-    for wait in (
-        lambda fn: runtime.ask_future(a, Call, fn).result(),
-        lambda fn: asyncio.run(from_asyncio(fn)),
-    ):
-        assert await trio.to_thread.run_sync(wait, answer(1)) == 1
-        with pytest.raises(AskFailedError):
-            await trio.to_thread.run_sync(wait, ignore)
+    def forget(ctx, reply):
+        time.sleep(0.01)  # Until the asking thread sleeps, which matters without the GIL.
+
+    async with open_runtime(threaded=threaded) as runtime:
+        a = runtime.spawn(Bare)
+        for wait in (
+            lambda fn: runtime.ask_future(a, Call, fn).result(),
+            lambda fn: asyncio.run(from_asyncio(fn)),
+        ):
+            assert await trio.to_thread.run_sync(wait, answer(1)) == 1
+            with pytest.raises(AskFailedError):
+                await trio.to_thread.run_sync(wait, forget)
 
 
 async def test_cancelling_a_future_abandons_its_ask(rig, runtime):
