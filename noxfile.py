@@ -1,17 +1,28 @@
-"""The project's checks. `nox` runs lint, types and the tests on every interpreter that it finds."""
+"""The project's checks. `nox` runs the tests on its own interpreter; `.ci/run` runs the rest."""
 
 import shutil
+import sys
+import sysconfig
 
 import nox
 
-nox.options.sessions = ["lint", "types", "tests"]
+nox.options.sessions = ["tests"]
 nox.options.reuse_venv = "yes"
 nox.options.default_venv_backend = "venv"
 nox.options.download_python = "never"
 nox.options.error_on_missing_interpreters = False
 
 PYTHONS = ["3.11", "3.12", "3.13", "3.14", "3.14t", "3.15", "3.15t"]
+THIS_PYTHON = "{}.{}{}".format(
+    *sys.version_info[:2], "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
+)
 ENGINE_TESTS = "tests/engines"
+# The tests that depend most on the behaviour of Trio, msgspec, trio-util and outcome.
+DEPENDENCY_TESTS = {
+    "hosted/test_": "asks backpressure ctrl_c engine",
+    "net/test_net_": "codec endings exceptions libraries limits links processes protocol sockets",
+    "simulation/test_sim_": "network replay trio_internals",
+}
 
 
 @nox.session
@@ -29,7 +40,14 @@ def types(session: nox.Session) -> None:
     session.run("mypy", "--strict")
 
 
-@nox.session(python=PYTHONS)
+@nox.session
+def docs(session: nox.Session) -> None:
+    """Build the manual into build/site. A broken link or a page left out is an error."""
+    session.install("-e", ".[docs]")
+    session.run("mkdocs", "build")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run pytest. Arguments after `--` go to it."""
     session.install("-e", ".[test]")
@@ -40,6 +58,25 @@ def tests(session: nox.Session) -> None:
             silent=True,
         )
     session.run("pytest", *session.posargs)
+
+
+@nox.session(python=[python for python in PYTHONS if python != THIS_PYTHON])
+def matrix(session: nox.Session) -> None:
+    """Run the tests on each of the other interpreters that can be found."""
+    tests(session)
+
+
+@nox.session(python=PYTHONS[0])
+def oldest(session: nox.Session) -> None:
+    """Test the lower bounds of the dependencies. Arguments after `--` replace the chosen tests."""
+    bounds = nox.project.load_toml("pyproject.toml")["project"]["dependencies"]
+    session.install("-e", ".[test]", *(bound.replace(">=", "==") for bound in bounds))
+    chosen = [
+        f"tests/{start}{name}.py"
+        for start, names in DEPENDENCY_TESTS.items()
+        for name in names.split()
+    ]
+    session.run("pytest", *(session.posargs or chosen))
 
 
 @nox.session

@@ -24,7 +24,7 @@ class Actor(Handler[M]):
         """Runs before each incarnation's first message."""
 
     def on_drain(self, ctx: Ctx[M]) -> None:
-        """The actor is ending gracefully and no timer will fire: flush. It may run twice."""
+        """A graceful end has begun, and no timer will fire: flush. It may run more than once."""
 
     def on_stop(self, ctx: Ctx[M], error: Exception | None) -> None:
         """Runs last, after children, tasks and threads have ended.

@@ -1,15 +1,15 @@
-"""The manual's programs run, type-check and print what it says; its links and reference hold."""
+"""The manual's programs run, type-check and print what it says; it leaves nothing out."""
 
 import re
-import runpy
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAM = re.compile(
     r"^```python\n(.*?)^```\n(?:(?:(?!```).)*?^Output:\n\n```\w+\n(.*?)^```)?", re.M | re.S
 )
@@ -49,7 +49,26 @@ def test_links_lead_to_files(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
-def test_the_reference_is_current():
-    maker = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
-    current = maker["PAGE"].read_text(encoding="utf-8") == maker["render"]()
-    assert current, "run python docs/make_api.py"
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\]\(docs/([\w-]+\.md)\)", (ROOT / "README.md").read_text("utf-8"))
+    assert set(listed) == {page.name for page in (ROOT / "docs").glob("*.md")}
+
+
+def test_the_reference_has_every_public_module():
+    modules = {
+        ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+        for path in ROOT.glob("swactor_*/**/*.py")
+    }
+    shown = re.findall(r"^::: (\S+)", (ROOT / "docs" / "reference.md").read_text("utf-8"), re.M)
+    assert set(shown) == {module for module in modules if "._" not in module}
+
+
+def test_the_changelog_opens_with_this_version():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    versions = re.findall(r"^## (\d.*)", (ROOT / "CHANGELOG.md").read_text("utf-8"), re.M)
+    assert versions[0] == project["version"]
+
+
+def test_the_full_check_runs_the_readmes_test_command():
+    commands = re.search(r"```sh\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)[1]
+    assert commands.splitlines()[1] in (ROOT / ".ci" / "run").read_text("utf-8")
