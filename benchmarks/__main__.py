@@ -7,12 +7,13 @@ from pathlib import Path
 from time import monotonic
 
 from .chart import chart
-from .report import machine, tables
+from .report import fill, machine, page_table, tables
 from .rows import RIVALS, SUITES, Row
 from .runner import Runner, installed
 
 ROUNDS, JUDGED_ROUNDS = 3, 15
 REPEATS = f"{ROUNDS}, and {JUDGED_ROUNDS} where a target is judged"
+PAGE_REPEATS = f"{ROUNDS}, and {JUDGED_ROUNDS} for most of the first table's main comparisons"
 
 
 def _positive(text: str) -> int:
@@ -53,6 +54,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--repeats", type=_positive, help=f"processes for each figure; by default {REPEATS}")
     add("--free-threaded", type=_interpreter, metavar="PYTHON", help="for the threads row")
     add("--chart", type=_file, metavar="FILE.svg", help="also write the chart")
+    add("--page", type=_file, metavar="FILE.md", help="also replace these suites' tables there")
     return parser
 
 
@@ -73,12 +75,18 @@ def main(argv: list[str] | None = None) -> int:
                 chosen.setdefault(name, []).append(present)
     if not chosen:
         parser.error(f"nothing to run: {', '.join(skipped) or 'those suites have no such rows'}")
+    if options.page:
+        try:  # Now, and not after minutes of measuring.
+            fill(options.page.read_text(encoding="utf-8"), dict.fromkeys(["machine", *chosen], ""))
+        except (OSError, ValueError) as error:
+            parser.error(f"cannot write tables into {options.page}: {error}")
 
-    print(machine(sides, options.free_threaded))
+    setting = machine(sides, options.free_threaded)
     if skipped:
-        print(f"Skipped: {', '.join(skipped)}.")
-    print(f"Fresh processes behind each median: {options.repeats or REPEATS}.")
-    print("A ratio above 1 is in swactor's favour. A growth of 1 is a flat cost.")
+        setting += f"\n- Skipped: {', '.join(skipped)}."
+    setting += "\n- Fresh processes behind each median: "
+    print(f"{setting}{options.repeats or REPEATS}.")
+    print("\nA ratio above 1 is in swactor's favour. A growth of 1 is a flat cost.")
     runner = Runner(options.free_threaded)
     for name, rows in chosen.items():
         for row in rows:
@@ -90,8 +98,14 @@ def main(argv: list[str] | None = None) -> int:
         print(f"\n### {SUITES[name].title}\n")
         print(tables(runner, name, rows), flush=True)
     if options.chart:
-        sections = {SUITES[name].title: rows for name, rows in chosen.items()}
+        titles = {name: SUITES[name].title for name in chosen} | {"targets": "Main workloads"}
+        sections = {titles[name]: rows for name, rows in chosen.items()}
         options.chart.write_text(chart(runner, sections), encoding="utf-8")
+    if options.page:
+        parts = {name: page_table(runner, name, rows) for name, rows in chosen.items()}
+        parts["machine"] = f"{setting}{options.repeats or PAGE_REPEATS}."
+        page = fill(options.page.read_text(encoding="utf-8"), parts)
+        options.page.write_text(page, encoding="utf-8")
     for run, reason in runner.failures.items():
         print(f"\nFailed: {run}: {reason}", file=sys.stderr)
     return bool(runner.failures)

@@ -80,37 +80,60 @@ def _against_bars(runner: Runner, rows: list[Row]) -> str:
     return _table(head, (line for row in rows for line in _judged(runner, row)))
 
 
-def _against_all(runner: Runner, rows: list[Row]) -> str:
-    def cell(row: Row, label: str) -> str:
-        if label not in row.others:
-            return ""
-        ratio = runner.ratio(row, label)
-        shown = f"**{times(ratio)}**" if ratio and ratio < 1 else times(ratio)
-        return f"{_figure(runner, row, row.others[label])} ({shown})"
+def _beside(runner: Runner, row: Row, label: str) -> str:
+    if label not in row.others:
+        return ""
+    ratio = runner.ratio(row, label)
+    shown = f"**{times(ratio)}**" if ratio and ratio < 1 else times(ratio)
+    return f"{_figure(runner, row, row.others[label])} ({shown})"
 
-    labels = [label for label in RIVALS.values() if any(label in row.others for row in rows)]
-    lines = (
-        [row.title, _figure(runner, row, row.ours), *(cell(row, label) for label in labels)]
+
+def _against_all(runner: Runner, rows: list[Row]) -> str:
+    """One line for each row: a column for each rival, and one for any other comparison."""
+    rivals = [label for label in RIVALS.values() if any(label in row.others for row in rows)]
+    head = ["Workload", "swactor", *rivals]
+    lines = [
+        [row.title, _figure(runner, row, row.ours), *(_beside(runner, row, at) for at in rivals)]
         for row in rows
-        if not row.others or any(label in row.others for label in labels)
-    )
-    return _table(["Workload", "swactor", *labels], lines)
+    ]
+    rest = [
+        "; ".join(f"{at}: {_beside(runner, row, at)}" for at in row.others if at not in rivals)
+        for row in rows
+    ]
+    if any(rest):
+        head.append("Other")
+        lines = [[*line, other] for line, other in zip(lines, rest, strict=True)]
+    return _table(head, lines)
+
+
+def _growths(runner: Runner, row: Row) -> list[float | None]:
+    """How the cost grows from the small run to the large one, with the collector and without."""
+    [label] = row.others
+    figures = (row.figure, "own time" if row.figure == "time" else row.figure)
+    ratios = [runner.ratio(row.reading(figure), label) for figure in figures]
+    return [ratio and 1 / ratio for ratio in ratios]
 
 
 def _against_size(runner: Runner, rows: list[Row]) -> str:
     def line(row: Row) -> list[str]:
-        [(label, small)] = row.others.items()
+        [small] = row.others.values()
         cells = [row.title]
         for run in (small, row.ours):
             cells += [f"{run.n:,}", _figure(runner, row, run, as_rate=False)]
-        figures = (row.figure, "own time" if row.figure == "time" else row.figure)
-        ratios = [runner.ratio(row.reading(figure), label) for figure in figures]
-        growths = [ratio and 1 / ratio for ratio in ratios]
+        growths = _growths(runner, row)
         return [*cells, *map(times, growths), _verdict(GROWTH, growths[0])]
 
     head = ["Workload", "Operations", "Each", "Ten times as many", "Each", "Growth", "Without GC"]
     head.append(f"Met (target {GROWTH.target}{TIMES}, goal {GROWTH.goal}{TIMES})")
     return _table(head, map(line, rows))
+
+
+def _at_the_large_size(runner: Runner, rows: list[Row]) -> str:
+    def line(row: Row) -> list[str]:
+        each = _figure(runner, row, row.ours, as_rate=False)
+        return [row.title, f"{row.ours.n:,}", each, *map(times, _growths(runner, row))]
+
+    return _table(["Workload", "Operations", "Each", "Growth", "Without GC"], map(line, rows))
 
 
 _LAYOUTS = {
@@ -124,6 +147,23 @@ _LAYOUTS = {
 
 def tables(runner: Runner, suite: str, rows: list[Row]) -> str:
     return "\n\n".join(filter(None, (layout(runner, rows) for layout in _LAYOUTS[suite])))
+
+
+def page_table(runner: Runner, suite: str, rows: list[Row]) -> str:
+    """A suite's table for the manual, which gives each figure once and judges none."""
+    return (_at_the_large_size if suite == "scale" else _against_all)(runner, rows)
+
+
+def fill(page: str, parts: dict[str, str]) -> str:
+    """Put each part between the page's lines `<!-- name -->` and `<!-- /name -->`."""
+    for name, part in parts.items():
+        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+        before, _, rest = page.partition(start)
+        _, found, after = rest.partition(end)
+        if not found:
+            raise ValueError(f"the page needs a line {start}, and later a line {end}")
+        page = f"{before}{start}\n\n{part}\n\n{end}{after}"
+    return page
 
 
 def _output(*command: str) -> str:
@@ -144,7 +184,7 @@ def machine(sides: Iterable[str], free_threaded: str | None) -> str:
         else:
             software.append(f"{name} {version(name)}")
     return (
-        f"Hardware: {model[1] if model else platform.machine()}, {os.cpu_count()} cores, "
+        f"- Hardware: {model[1] if model else platform.machine()}, {os.cpu_count()} cores, "
         f"{memory:.0f} GiB, {platform.system()} {platform.machine()}.\n"
-        f"Software: {', '.join(software)}."
+        f"- Software: {', '.join(software)}."
     )

@@ -2,6 +2,7 @@
 
 import sys
 from dataclasses import replace
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -9,12 +10,13 @@ import pytest
 from benchmarks.__main__ import main
 from benchmarks.chart import AHEAD, BEHIND, chart
 from benchmarks.measure import measure
-from benchmarks.report import TIMES, tables
+from benchmarks.report import TIMES, fill, page_table, tables
 from benchmarks.rows import SUITES, TARGETS, Row, Run
 from benchmarks.runner import RunError, Runner, check, installed
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the benchmarks read /proc")
 
+PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 SIDES = [side for side in ("trio", "uvloop") if installed(side)] + ["swactor"]
 SLOW = ("blocking_latency", "importing", "pool", "remote_ask")
 TINY = {
@@ -77,3 +79,41 @@ def test_the_command_prints_what_was_chosen_and_names_what_it_skips(capsys, tmp_
     assert "Skipped: the threads row" in printed
     assert printed.count("| Trio |") == 1
     assert "shut down" in (tmp_path / "chart.svg").read_text(encoding="utf-8")
+
+
+def test_the_pages_table_gives_each_figure_once_and_no_verdict():
+    row = next(row for row in TARGETS if row.key == "ask").judged()
+    costs = zip(row.runs(), (2e-6, 8e-6, 1e-6), strict=True)
+    runner = Runner(samples={run: [{"time": cost}] for run, cost in costs})
+    head, _, line = page_table(runner, "targets", [row]).replace(TIMES, "x").splitlines()
+    assert head == "| Workload | swactor | Trio | Other |"
+    assert line.endswith("| 500 k/s | 125 k/s (4.00x) | a bare checkpoint: 1.00 M/s (**0.500x**) |")
+
+
+def test_the_manual_has_a_place_for_every_table_and_no_figure_outside_them():
+    prose = fill(PAGE.read_text("utf-8"), dict.fromkeys(["machine", *SUITES], ""))
+    assert [unit for unit in ("k/s", "M/s", " µs", " ns", TIMES) if unit in prose] == []
+
+
+def test_the_command_replaces_only_the_tables_that_it_measured(tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(fill(PAGE.read_text("utf-8"), {"scale": "stale"}), "utf-8")
+    before = page.read_text("utf-8")
+    options = "--suites scale --rows outbox --rivals --repeats 1 --page"
+    assert not main([*options.split(), str(page)])
+    after, emptied = page.read_text("utf-8"), {"machine": "", "scale": ""}
+    assert "stale" not in after
+    assert "| `Outbox` | 300,000 |" in after
+    assert "behind each median: 1." in after
+    assert fill(after, emptied) == fill(before, emptied)
+
+
+@pytest.mark.parametrize("text", [None, "", "<!-- /machine -->\n<!-- machine -->\n"])
+def test_a_page_without_its_markers_is_refused_before_anything_is_measured(text, tmp_path, capsys):
+    if text is not None:
+        (tmp_path / "page.md").write_text(text)
+    with pytest.raises(SystemExit):
+        main(["--page", str(tmp_path / "page.md")])
+    printed = capsys.readouterr()
+    assert "cannot write tables into" in printed.err
+    assert printed.out == ""
