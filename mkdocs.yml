@@ -55,6 +55,7 @@ nav:
       - shutdown.md
       - backpressure.md
       - patterns.md
+      - web.md
       - networking.md
       - messages.md
       - processes.md

@@ -14,6 +14,8 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+sys.path.append(str(Path(__file__).parents[1]))  # For web.py, which the shop uses too.
+
 try:
     import trio
     from rooms import LINKED, Connection, Join, Limits, Lobby
@@ -22,7 +24,7 @@ try:
     from starlette.responses import HTMLResponse, PlainTextResponse
     from starlette.routing import Route, WebSocketRoute
     from starlette.websockets import WebSocket, WebSocketState
-    from web import serve_client
+    from web import first_error, serve_client
 
     from swactor_core import Address, Escalate, RuntimeClosedError
     from swactor_trio import TrioRuntime
@@ -98,7 +100,7 @@ async def run(options: argparse.Namespace, secret: str | None) -> None:
                 if options.share is not None:
                     print(f"sharing rooms on port {await node.listen(options.share)}")
                 app = make_app(node.runtime, find_lobby, limits)
-                handler = partial(serve_client, app, LONGEST_LINE)
+                handler = partial(serve_client, app, longest_message=LONGEST_LINE)
                 serve = partial(trio.serve_tcp, host=options.host, handler_nursery=sockets)
                 async with trio.open_nursery() as listening:
                     listeners = await listening.start(serve, handler, options.port)
@@ -135,10 +137,7 @@ def main() -> None:
     try:
         trio.run(run, options, secret)
     except* OSError as group:
-        error: Exception = group
-        while isinstance(error, ExceptionGroup):
-            error = error.exceptions[0]
-        sys.exit(f"chat: {error}")
+        sys.exit(f"chat: {first_error(group)}")
 
 
 if __name__ == "__main__":

@@ -201,7 +201,6 @@ def test_each_public_name_is_exported_from_one_place_and_all_other_modules_are_p
     public = [m for m in FILES if "._" not in m]
     assert sorted(public) == sorted(EXPORTS | AT_LEAST)
     names = Counter(name for m in public for name in importlib.import_module(m).__all__)
-    # These are two functions: the seam in `lowlevel`, and what `otel` builds on it.
     assert {name: count for name, count in names.items() if count > 1} == {}
     assert all((ROOT / package / "py.typed").exists() for package in EXPORTS)
 

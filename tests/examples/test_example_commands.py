@@ -4,7 +4,9 @@ import pytest
 from example_support import run
 
 
-@pytest.mark.parametrize("script", ["duplicates.py", "gateway.py", "batcher.py", "chat/server.py"])
+@pytest.mark.parametrize(
+    "script", ["duplicates.py", "gateway.py", "batcher.py", "shop.py", "chat/server.py"]
+)
 def test_it_explains_itself(script):
     status, out, err = run(script, "--help")
     assert (status, err) == (0, "")
@@ -18,6 +20,7 @@ def test_it_explains_itself(script):
         ("gateway.py --period nan", "--period must be a number above zero"),
         ("gateway.py --database absent/readings.db", "unable to open database file"),
         ("batcher.py --size 0", "--size must be more than zero"),
+        ("shop.py --flakiness 2", "--flakiness must be from 0 to 1"),
         ("chat/server.py --share 0", "set CHAT_SECRET"),
     ],
 )

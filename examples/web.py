@@ -1,11 +1,13 @@
-"""Serves an ASGI application with Hypercorn's Trio worker, one connection at a time.
+"""Serves the shop and the chat with Hypercorn's Trio worker, each connection by itself.
 
 `hypercorn.trio.serve` would be shorter, but under it one client can harm all the others: a header
 that is not ASCII ends the server, and a client that never reads keeps it from shutting down.
 """
 
 import logging
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from typing import Any
 
 import trio
@@ -31,7 +33,33 @@ class Client(TCPServer):
             await self.stream.aclose()
 
 
-async def serve_client(app: ASGIApp, longest_message: int, stream: trio.SocketStream) -> None:
+@asynccontextmanager
+async def serving(app: ASGIApp, host: str, port: int, grace: float) -> AsyncIterator[int]:
+    """Serve for the length of a block, and yield the port.
+
+    Leaving the block closes the port and the idle connections, and gives the requests that are
+    under way `grace` seconds to finish.
+    """
+    worker = WorkerContext(None)
+    async with trio.open_nursery() as clients:
+        async with trio.open_nursery() as listening:
+            serve = partial(trio.serve_tcp, host=host, handler_nursery=clients)
+            listeners = await listening.start(
+                serve, partial(serve_client, app, worker=worker), port
+            )
+            yield listeners[0].socket.getsockname()[1]
+            listening.cancel_scope.cancel()
+        await worker.terminated.set()
+        clients.cancel_scope.relative_deadline = grace
+
+
+async def serve_client(
+    app: ASGIApp,
+    stream: trio.SocketStream,
+    *,
+    longest_message: int = 65_536,
+    worker: WorkerContext | None = None,
+) -> None:
     """Serve one connection, until the client goes or its WebSocket's handler returns."""
 
     async def call(scope: Any, receive: Any, send: Any) -> None:
@@ -39,6 +67,7 @@ async def serve_client(app: ASGIApp, longest_message: int, stream: trio.SocketSt
         if scope["type"] == "websocket":
             connection.cancel()
 
+    worker = worker or WorkerContext(None)
     config = Config()
     config.websocket_max_message_size = longest_message
     config.websocket_ping_interval = 20  # Finds the clients that vanished, and frees their names.
@@ -46,6 +75,11 @@ async def serve_client(app: ASGIApp, longest_message: int, stream: trio.SocketSt
         # Or the kernel would hold megabytes for each client that does not read.
         stream.setsockopt(trio.socket.SOL_SOCKET, trio.socket.SO_SNDBUF, 131_072)
         with trio.CancelScope() as connection:
-            await Client(ASGIWrapper(call), config, WorkerContext(None), {}, stream)  # type: ignore[arg-type]
+            await Client(ASGIWrapper(call), config, worker, {}, stream)  # type: ignore[arg-type]
     except Exception as error:
         logging.error("a connection failed: %r", error)
+
+
+def first_error(error: BaseException) -> BaseException:
+    """Take an error out of the groups that nurseries have put around it."""
+    return first_error(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
