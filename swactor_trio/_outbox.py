@@ -27,9 +27,9 @@ _NOT_ASYNC = "an Outbox takes an async function, such as stream.send_all, not {!
 class Outbox(Generic[T]):
     """A bounded queue that one task of this actor empties, in order, into `async_send`.
 
-    If `async_send` raises, the actor fails. A graceful end waits up to `flush_timeout` seconds for
-    what is queued, and then closes the outbox. Items that were accepted and never written become
-    dead letters.
+    If `async_send` raises, the actor fails. A graceful end waits for what is queued, unless
+    `flush_timeout` seconds pass with nothing written, and then closes the outbox. Items that were
+    accepted and never written become dead letters.
     """
 
     def __init__(
@@ -87,9 +87,12 @@ class Outbox(Generic[T]):
             return
         flushed = trio.Event()
         self._flushes.append((self._written + len(self._items), flushed))
-        with trio.move_on_after(self._flush_timeout):
-            await flushed.wait()
-            return
+        before = None
+        while before != self._written:
+            before = self._written
+            with trio.move_on_after(self._flush_timeout):
+                await flushed.wait()
+                return
         self._writing.cancel()
 
     async def _write(self) -> None:

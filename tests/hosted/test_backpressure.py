@@ -7,7 +7,7 @@ import trio
 from core.puppets import Bare, Boom, Call, answer, boom, ignore
 
 from swactor_core import AskFailedError, Restart, Stopped, lowlevel
-from swactor_trio import Outbox, pump
+from swactor_trio import Outbox, open_runtime, pump
 
 LIMIT = 4
 ENDS = pytest.mark.parametrize("how", ["stop", "kill", "fail"])
@@ -285,3 +285,19 @@ async def test_leaving_the_block_flushes_what_later_stages_put_in_an_outbox(open
         outbox = await rig.do(writer, lambda ctx: Outbox(ctx, send, limit=99))
         await rig.spawn(on_stop=lambda ctx, _: [ctx.send(writer, n) for n in range(50)])
     assert written == list(range(50))
+
+
+async def test_an_outbox_is_flushed_for_as_long_as_its_slow_reader_reads(autojump_clock):
+    written = []
+
+    async def write(item):
+        await trio.sleep(1)
+        written.append(item)
+
+    def fill(ctx):
+        outbox = Outbox(ctx, write, limit=100)
+        assert all(map(outbox.put, range(100)))
+
+    async with open_runtime() as runtime:
+        runtime.send_to(runtime.spawn(Bare), fill)
+    assert written == list(range(100))
