@@ -1,0 +1,1 @@
+"""Durable actors: found by a key, and saved with every turn."""

@@ -1,0 +1,58 @@
+"""Keys, their shards, and the node that each shard belongs on. All of it is pure.
+
+The hashes are the same in every process and every release, since shards are stored.
+"""
+
+import hashlib
+import zlib
+from collections.abc import Iterable
+from typing import NamedTuple
+
+SHARDS = 256
+"""How many shards each kind has."""
+
+_MAX_NAME = 1024
+
+
+class Key(NamedTuple):
+    """Names one durable actor."""
+
+    kind: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.name!r}"
+
+
+def check_name(what: str, name: object) -> str:
+    """Return a key or a name as a plain `str`, if every database can store it.
+
+    One that a database refused would fail the commit of every other actor too.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f"{what} must be a str, not {type(name).__name__}")
+    try:
+        data = name[: _MAX_NAME + 1].encode()
+    except UnicodeEncodeError:
+        raise ValueError(f"{what} cannot hold a lone surrogate") from None
+    if len(data) > _MAX_NAME:
+        raise ValueError(f"{what} cannot be longer than {_MAX_NAME:,} bytes of UTF-8")
+    if 0 in data:
+        raise ValueError(f"{what} cannot hold a NUL character")
+    return data.decode()
+
+
+def shard_of(key: Key) -> int:
+    return zlib.crc32(key.name.encode()) % SHARDS
+
+
+def owner_of(kind: str, shard: int, nodes: Iterable[str]) -> str | None:
+    """Choose among the ids of the nodes that list `kind`, by rendezvous hashing.
+
+    So a node that joins or leaves moves only its own share.
+    """
+
+    def score(node: str) -> bytes:
+        return hashlib.blake2b(f"{kind}\0{shard}\0{node}".encode(), digest_size=8).digest()
+
+    return max(nodes, key=score, default=None)

@@ -1,0 +1,1 @@
+"""Where durable actors are kept. It knows rows and bytes, and nothing of actors."""

@@ -1,0 +1,135 @@
+"""The `Store` on SQLite, and the disk and clock that it takes from the machine."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Self, TypeVar, TypeVarTuple
+
+import trio
+import trio.testing
+
+from .._errors import StoreError
+from .._placement import Key
+from . import files
+from .interface import Batch, DueTimers, Failed, Found, Receipt, Wanted
+from .sqlite import Database
+
+T = TypeVar("T")
+Ts = TypeVarTuple("Ts")
+
+
+class Disk:
+    """The real machine's files and time. A simulation puts a subclass in `DISK`."""
+
+    def __init__(self) -> None:
+        self.time: Callable[[], float] = time.time
+        self._limiter = trio.CapacityLimiter(float("inf"))  # Users' threads must not hold it up.
+
+    def open(self, path: str) -> files.Opened:
+        return files.open_memory() if path == files.MEMORY else files.open_file(path)
+
+    async def run(self, path: str, fn: Callable[[], T]) -> T:
+        """Make a call that uses the store at `path`. Once begun, it is not cancelled."""
+        if path != files.MEMORY:
+            return await trio.to_thread.run_sync(fn, limiter=self._limiter)
+        await trio.lowlevel.checkpoint()
+        return fn()
+
+
+class _MockedDisk(Disk):
+    """Follows a `MockClock`, which would jump ahead while a thread was at work."""
+
+    def __init__(self, clock: trio.abc.Clock) -> None:
+        super().__init__()
+        start = time.time() - clock.current_time()
+        self.time = lambda: start + clock.current_time()
+
+    async def run(self, path: str, fn: Callable[[], T]) -> T:
+        return await super().run(files.MEMORY, fn)
+
+
+DISK: trio.lowlevel.RunVar[Disk | None] = trio.lowlevel.RunVar("disk", default=None)
+
+
+def _disk() -> Disk:
+    if (disk := DISK.get()) is None:
+        clock = trio.lowlevel.current_clock()
+        disk = _MockedDisk(clock) if isinstance(clock, trio.testing.MockClock) else Disk()
+        DISK.set(disk)
+    return disk
+
+
+class SqliteStore:
+    """Makes the calls of a `Database` one at a time. `Store` documents them."""
+
+    def __init__(
+        self, disk: Disk, path: str, database: Database, close: Callable[[], object]
+    ) -> None:
+        self._disk, self._path, self._database, self._close = disk, path, database, close
+        self._turn = trio.StrictFIFOLock()
+
+    @classmethod
+    async def open(cls, path: str, node: str, kinds: Sequence[str]) -> Self:
+        disk = _disk()
+
+        def join() -> Self:
+            db, close = disk.open(path)
+            try:
+                return cls(disk, path, Database(db, disk.time, node, kinds), close)
+            except sqlite3.Error as error:
+                close()
+                raise files.error_for(path, error) from error
+
+        return await disk.run(path, join)
+
+    def time(self) -> float:
+        return self._disk.time()
+
+    async def commit(self, batch: Batch) -> Receipt:
+        if batch.is_empty():  # The lock on the file proves what the fence would.
+            return Receipt(self._database.last_id, ())
+        return await self._call(self._database.commit, batch)
+
+    async def read(self, wanted: Sequence[Wanted]) -> list[Found]:
+        return await self._call(self._database.read, wanted)
+
+    async def keys_with_sends(self, kind: str, after: str | None) -> list[str]:
+        return await self._call(self._database.keys_with_sends, kind, after)
+
+    async def due_timers(self, kind: str, after: tuple[float, int] | None) -> DueTimers:
+        return await self._call(self._database.due_timers, kind, after)
+
+    async def keys(self, kind: str, after: str | None) -> list[str]:
+        return await self._call(self._database.keys, kind, after)
+
+    async def kinds(self) -> list[str]:
+        return await self._call(self._database.kinds)
+
+    async def dead_letters(self, after: int | None, limit: int) -> list[Failed]:
+        return await self._call(self._database.dead_letters, after, limit)
+
+    async def retry(self, id: int) -> Key | None:
+        return await self._call(self._database.retry, id)
+
+    async def discard(self, id: int) -> bool:
+        return await self._call(self._database.discard, id)
+
+    async def aclose(self) -> None:
+        with trio.CancelScope(shield=True):
+            with suppress(StoreError):  # The next node deletes the row anyway.
+                await self._call(self._database.leave)
+            with suppress(StoreError):
+                await self._call(self._close)
+
+    async def _call(self, fn: Callable[[*Ts], T], *args: *Ts) -> T:
+        try:
+            self._turn.acquire_nowait()
+        except trio.WouldBlock:
+            await self._turn.acquire()
+        try:
+            return await self._disk.run(self._path, lambda: fn(*args))
+        except sqlite3.Error as error:
+            raise files.error_for(self._path, error) from error
+        finally:
+            self._turn.release()
