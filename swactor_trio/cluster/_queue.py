@@ -83,10 +83,16 @@ class Queue:
         self.letters = merged
         return refused
 
+    def forget_mail(self) -> None:
+        """Take out the saved mail, to be read again."""
+        unsaved = deque(letter for letter in self.letters if type(letter) is not SavedLetter)
+        self.open_mail -= len(self.letters) - len(unsaved)
+        self.letters, self.unread = unsaved, True
+
     def clear(self) -> list[Letter]:
         """Empty it, and return the messages that are not saved."""
-        unsaved = [letter for letter in self.letters if type(letter) is not SavedLetter]
-        self.open_mail -= len(self.letters) - len(unsaved)
+        self.forget_mail()
+        unsaved = list(self.letters)
         self.letters.clear()
-        self.blocked = 0
+        self.blocked, self.unread = 0, False
         return unsaved

@@ -1,0 +1,146 @@
+"""The turns that are not saved yet, and what happens once they are.
+
+Turns gather in one batch while the one before is being committed. When a commit has ended, what its
+turns held back leaves, in the order in which they made it. Only then are the targets of saved sends
+told to look, so that an ask which was made before such a send is there before it.
+"""
+
+import math
+from collections import Counter
+from typing import Any
+
+from swactor_core import Address, AskFailedError, DeadLetterReason, Reply, Runtime, lowlevel
+from swactor_core.lowlevel import route_of
+
+from ..net._errors import MessageError
+from ._addresses import DurableRoute, Packed
+from ._directory import Directory
+from ._entry import Entry
+from ._errors import logger
+from ._placement import Key
+from ._store.interface import Batch, Receipt, Send
+from ._turns import Letter, Out, Post, Publication, Refusal, SavedLetter, Turn
+
+_MOST_TURNS = 8192
+_MOST_BYTES = 32 << 20
+
+
+class Ledger:
+    """For the keeper's thread."""
+
+    def __init__(self, runtime: Runtime, directory: Directory) -> None:
+        self.turns = 0
+        """How many are unsaved, with those being committed."""
+        self.full = False
+        """Whether the next batch is so large that turns should wait."""
+        self.commits = self.saved_turns = self.largest_batch = 0
+        self._runtime, self._directory = runtime, directory
+        self._batch = Batch()
+        self._size = 0
+        self._next: list[tuple[Entry | None, Turn]] = []
+        self._committing: list[tuple[Entry | None, Turn]] = []
+        self._warnings: Counter[str] = Counter()
+
+    def add(self, entry: Entry | None, turn: Turn) -> None:
+        if entry is not None:
+            if turn.state is not None:
+                replaced = self._batch.states.get(entry.key)
+                self._size += len(turn.state.data) - (len(replaced.data) if replaced else 0)
+            turn.add_to(self._batch, entry.key)
+            turn.state = None  # Only a key's last state is needed.
+        self._next.append((entry, turn))
+        self._size += turn.size
+        self.turns += 1
+        self.full = self._size >= _MOST_BYTES or len(self._next) >= _MOST_TURNS
+
+    def begin_commit(self) -> Batch | None:
+        if not self._next:
+            return None
+        batch, self._committing = self._batch, self._next
+        self._batch, self._next, self._size, self.full = Batch(), [], 0, False
+        return batch
+
+    def end_commit(self, receipt: Receipt) -> tuple[dict[Entry, None], float]:
+        """Let all leave that was held back. Return the entries, and the shortest timer's delay."""
+        turns, self._committing = self._committing, []
+        self.turns -= len(turns)
+        self.commits += 1
+        self.saved_turns += len(turns)
+        self.largest_batch = max(self.largest_batch, len(turns))
+        entries: dict[Entry, None] = {}
+        hints: dict[Key, None] = {}
+        after, ids, soonest = receipt.floor, iter(receipt.ids), math.inf
+        for entry, turn in turns:
+            for out in turn.outs:
+                if type(out) is Send:
+                    after, hints[out.to] = next(ids), None
+                else:
+                    self._release(out, after)
+            if turn.letter is not None:
+                turn.letter.saved()
+            if entry is not None:
+                entries[entry] = None
+                entry.saved(turn)
+                for timer in turn.timers.values() if turn.timers else ():
+                    if timer is not None and timer.delay:
+                        soonest = min(soonest, timer.delay)
+                    elif timer is not None:
+                        hints[entry.key] = None
+        if hints:
+            self._directory.router.hint(list(hints))
+        return entries, soonest
+
+    def give_up(self) -> list[Letter]:
+        """Forget every turn. Return the unsaved messages of those that surely were not saved."""
+        letters = [turn.letter for _, turn in self._next if turn.letter is not None]
+        self._batch, self._next, self._committing = Batch(), [], []
+        self.turns, self.full = 0, False
+        return [letter for letter in letters if type(letter) is not SavedLetter]
+
+    def refuse(self, letter: Letter, why: Exception) -> None:
+        """Report an unsaved message that will get no turn, and fail its asks."""
+        self._lose(self._directory.address_of(letter.key), letter.packed, why)
+
+    def warn_of_stuck_mail(self, key: Key, why: Exception) -> None:
+        self._warnings[key.kind] = count = self._warnings[key.kind] + 1
+        if count & (count - 1) == 0:
+            text = "saved mail for %s waits in the store: %s (%d like it so far)"
+            logger.warning(text, key, why, count)
+
+    def _release(self, out: Out, after: int) -> None:
+        if type(out) is Post:
+            self._post(out, after)
+        elif type(out) is Refusal:
+            route_of(out.reply).fail(out.error)
+        elif type(out) is Publication:
+            self._directory.router.publish(*out)
+        elif callable(out):
+            out()
+
+    def _post(self, post: Post, after: int) -> None:
+        to, packed, ask = post
+        if ask is not None and not ask.waiting:
+            return
+        route = route_of(to)
+        if type(route) is DurableRoute and route.home is self._directory:
+            route.home.router.send(route.key, packed, ask, after)
+            return
+        try:
+            msg = self._directory.values.unpack(*packed)
+            route.deliver(msg) if ask is None else route.request(msg, ask)
+        except Exception as error:  # A link may refuse it, and its sender has moved on.
+            logger.error("%s refused a message", route.describe(), exc_info=error)
+            self._lose(to, packed, error)
+
+    def _lose(self, to: Address[Any], packed: Packed, why: Exception) -> None:
+        try:
+            msg = self._directory.values.unpack(*packed)
+        except MessageError:
+            msg = packed.data
+        for reply in (to, *packed.beside):
+            if isinstance(reply, Reply):
+                text = f"{type(msg).__name__} did not reach {route_of(to).describe()}: {why}"
+                error = AskFailedError(text)
+                error.__cause__ = why
+                route_of(reply).fail(error)
+        lowlevel.dead_letter(self._runtime, to, msg, DeadLetterReason.REFUSED, why)
