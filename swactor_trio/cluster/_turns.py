@@ -63,6 +63,8 @@ class Turn:
     letter: "Letter | None"
     """The message that it took, if it was a handler's."""
     outs: list[Out] = field(default_factory=list)
+    dropped: list[Reply[Any]] = field(default_factory=list)
+    """The replies that it let go of. Kept here, none fails as forgotten before the save."""
     size: int = 0
     """The bytes of its messages."""
     state: State | None = None

@@ -1,0 +1,112 @@
+"""Stand-ins for replies and for the targets of asks, by which nothing leaves a turn too soon.
+
+The runtime answers and fails replies by itself, as when a flow ends or a handler raises. So a
+durable actor is never given a real `Reply`, and its asks never go to a real address.
+"""
+
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from swactor_core import Address, Reply
+from swactor_core.lowlevel import Ask, ReplyRoute, Route, route_of
+
+from ._values import Values
+
+
+class Holder(Protocol):
+    """Takes what the stand-ins are given, on any thread."""
+
+    def answer(self, reply: Reply[Any], msg: object) -> None: ...
+    def refuse(self, reply: Reply[Any], error: Exception) -> None: ...
+    def keep(self, reply: Reply[Any]) -> None: ...
+    def request(self, to: Address[Any], msg: object, ask: Ask) -> None: ...
+
+
+class _StandIn(ReplyRoute):
+    """It keeps the real `Reply` alive, so that one is forgotten when this one is."""
+
+    __slots__ = ("real", "waiting")
+
+    def __init__(self, real: Reply[Any]) -> None:
+        self.real = real
+        self.waiting = route_of(real).waiting
+
+    @property
+    def serial(self) -> int:  # type: ignore[override]
+        return route_of(self.real).serial
+
+    def describe(self) -> str:
+        return route_of(self.real).describe()
+
+    def fail(self, error: Exception) -> bool:
+        return route_of(self.real).fail(error)
+
+    def when_ended(self, callback: Callable[[], object]) -> None:
+        route_of(self.real).when_ended(callback)
+
+    def forgotten(self) -> None:
+        pass
+
+
+class HeldReply(_StandIn):
+    """A reply that a durable actor has. Its answer waits for the save."""
+
+    __slots__ = ("_holder",)
+
+    def __init__(self, real: Reply[Any], holder: Holder) -> None:
+        super().__init__(real)
+        self._holder = holder
+
+    def deliver(self, msg: Any) -> None:
+        self._holder.answer(self.real, msg)
+
+    def fail(self, error: Exception) -> bool:
+        self._holder.refuse(self.real, error)
+        return bool(self.waiting)
+
+    def forgotten(self) -> None:
+        self._holder.keep(self.real)
+
+
+class CopiedReply(_StandIn):
+    """The reply of a durable actor's ask to a plain one, whose answer is encoded like any other."""
+
+    __slots__ = ("_values",)
+
+    def __init__(self, real: Reply[Any], values: Values) -> None:
+        super().__init__(real)
+        self._values = values
+
+    def deliver(self, msg: Any) -> None:
+        route_of(self.real).deliver(self._values.unpack(*self._values.pack(msg)))
+
+
+class HeldTarget(Route):
+    """The target of a durable actor's ask."""
+
+    __slots__ = ("_holder", "external", "real", "serial")
+
+    def __init__(self, real: Address[Any], holder: Holder) -> None:
+        self.real = real
+        self.serial = route_of(real).serial
+        self.external = route_of(real).external
+        self._holder = holder
+
+    def describe(self) -> str:
+        return route_of(self.real).describe()
+
+    def request(self, msg: Any, ask: Ask) -> None:
+        self._holder.request(self.real, msg, ask)
+
+
+def held(address: Address[Any], holder: Holder) -> Address[Any]:
+    """Put a stand-in in the place of a real reply."""
+    if isinstance(address, Reply) and type(route_of(address)) is not HeldReply:
+        return Reply(HeldReply(address, holder))
+    return address
+
+
+def real(address: Address[Any]) -> Address[Any]:
+    """Undo `held`, for a reply that is leaving with a saved turn."""
+    route = route_of(address)
+    return route.real if type(route) is HeldReply else address
