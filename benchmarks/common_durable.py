@@ -1,0 +1,41 @@
+"""The workload that durable actors and their rivals share."""
+
+from collections.abc import Awaitable, Callable
+
+import trio
+
+from .common import Meter
+
+COUNTERS = 1000
+_STRIDE = 7  # It shares no factor with the number of counters, so each gets its turn.
+
+
+def total_of_answers(n: int, *_: int) -> int:
+    """Each counter answers 2, 3, 4 and so on, since it is called once before the timing."""
+    rounds, rest = divmod(n, COUNTERS)
+    return COUNTERS * rounds * (rounds + 3) // 2 + rest * (rounds + 2)
+
+
+async def call_counters(
+    meter: Meter, n: int, callers: int, add: Callable[[int], Awaitable[int]]
+) -> int:
+    """Have `callers` tasks make `n` calls of `add(key)` between them. Return the answers' sum."""
+    calls, total = iter(range(n)), 0
+
+    async def caller() -> None:
+        nonlocal total
+        for call in calls:
+            answer = await add(call * _STRIDE % COUNTERS)
+            total += answer
+
+    async def warm_up(key: int) -> None:
+        await add(key)
+
+    async with trio.open_nursery() as nursery:
+        for key in range(COUNTERS):
+            nursery.start_soon(warm_up, key)
+    with meter.timed():
+        async with trio.open_nursery() as nursery:
+            for _ in range(callers):
+                nursery.start_soon(caller)
+    return total
