@@ -12,8 +12,8 @@ from typing import Any
 from .common import Meter
 
 _PARTS = {
-    "swactor": (".messaging", ".operations", ".applications", ".flows", ".remote"),
-    "trio": (".messaging", ".operations", ".remote"),
+    "swactor": (".messaging", ".operations", ".applications", ".flows", ".remote", ".durable"),
+    "trio": (".messaging", ".operations", ".remote", ".durable"),
 }
 _ON_TRIO = ("swactor", "trio")
 

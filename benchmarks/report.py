@@ -35,7 +35,7 @@ def _figure(runner: Runner, row: Row, run: Run, as_rate: bool = True) -> str:
     value = runner.figure(row, run)
     if value is None:
         return FAILED
-    if row.figure == "bytes":
+    if row.figure in ("bytes", "peak"):
         return f"{value:,.0f} B"
     # Ours decides between a rate and a time, so that a line has one kind of unit.
     if row.figure == "time" and as_rate and (runner.figure(row, row.ours) or value) < 1e-3:
@@ -142,6 +142,7 @@ _LAYOUTS = {
     "scale": (_against_size,),
     "savina": (_against_all,),
     "latency": (_against_all,),
+    "durable": (_against_bars,),
 }
 
 

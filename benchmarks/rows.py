@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from . import savina
 from .common import CRUNCH, ROUNDS
+from .common_durable import total_of_answers
 
 RIVALS = {
     "uvloop": "uvloop",
@@ -45,6 +46,7 @@ _ANSWERS: dict[str, Callable[..., int]] = {
     "publish": lambda n: n // ROUNDS * _sum_below(ROUNDS),
     "ask_all": lambda n: n,
     "importing": lambda n: n,
+    "durable_counters": total_of_answers,
     "savina": lambda n, program: savina.ANSWERS[program](n),
 }
 
@@ -297,6 +299,30 @@ LATENCY = [
 ]
 
 
+def _sqlite(callers: int, n: int, target: float, goal: float) -> Row:
+    title = f"Durable counters on SQLite, {callers:,} calling"
+    rival = Run("trio", "durable_counters", 5 * K, (callers,))
+    ours = Run("swactor", "durable_counters", n, (callers,))
+    label = "an UPDATE for each call"
+    return Row(f"sqlite-{callers}", title, ours, {label: rival}).aim(label, target, goal)
+
+
+def _many_keys(figure: str, title: str) -> Row:
+    """Flat is a ratio of 1, and the targets leave room for noise."""
+    ours, label = Run("swactor", "durable_keys", M, (10 * K,)), "100,000 keys"
+    row = Row(f"keys-{figure}", title, ours, {label: replace(ours, n=100 * K)}, figure=figure)
+    return row.aim(label, 0.9 if figure == "peak" else 0.5)
+
+
+DURABLE = [
+    _sqlite(1, 5 * K, 0.6, 1),
+    _sqlite(100, 30 * K, 4, 8),
+    _sqlite(K, 30 * K, 4, 10),
+    _many_keys("peak", "Peak memory, a million keys with 10,000 active"),
+    _many_keys("start-up", "Start-up, a million keys and timers"),
+]
+
+
 @dataclass(frozen=True)
 class Suite:
     title: str
@@ -309,4 +335,5 @@ SUITES = {
     "scale": Suite("At ten times the size", SCALE),
     "savina": Suite("Savina programs", SAVINA),
     "latency": Suite("Latency", LATENCY),
+    "durable": Suite("Durable actors", DURABLE),
 }

@@ -63,8 +63,7 @@ class TurnEffects:
     def withdraw(self, turn: Turn, error: Exception) -> None:
         """Take back all that a turn which raised has sent, and fail the asks that it had in hand."""
         outs, turn.outs, turn.timers, turn.erased = turn.outs, [], None, False
-        # Whoever was to hear of this very error still does.
-        turn.outs += [out for out in outs if type(out) is Refusal and out.error is error]
+        turn.outs += turn.last_words
         addresses = [*turn.letter.packed.beside] if turn.letter else []
         for out in outs:
             if type(out) is Refusal:
@@ -78,6 +77,12 @@ class TurnEffects:
                 failure = AskFailedError(f"{self.key} failed: {summary_of(error)}")
                 failure.__cause__ = error
                 turn.outs.append(Refusal(address, failure))
+
+    def fail_anyway(self, reply: Reply[Any], error: Exception) -> None:
+        """Fail an ask with the error that is about to undo this turn."""
+        to, turn = real(reply), self.current()
+        if turn is not None and isinstance(to, Reply):
+            turn.last_words += (Refusal(to, self._copy(error)),)
 
     # For `DurableCtx`.
 
@@ -105,7 +110,7 @@ class TurnEffects:
             raise TypeError(f"an ask fails with an Exception instance, not {error!r}")
         if not isinstance(to := real(reply), Reply):
             raise TypeError(f"expected the Reply that came with an ask, got {reply!r}")
-        turn.outs.append(Refusal(to, self._values.copy_error(error)))
+        turn.outs.append(Refusal(to, self._copy(error)))
 
     def publish(self, group: str, msg: object) -> None:
         turn = self.live()
@@ -138,7 +143,7 @@ class TurnEffects:
         self._hold(Post(reply, self._pack(self.current(), msg)))
 
     def refuse(self, reply: Reply[Any], error: Exception) -> None:
-        self._hold(Refusal(reply, error))
+        self._hold(Refusal(reply, self._copy(error)))
 
     def keep(self, reply: Reply[Any]) -> None:
         if (turn := self.current()) is not None:
@@ -154,6 +159,10 @@ class TurnEffects:
                 for each in beside
             )
         self._hold(Post(to, Packed(data, beside), ask))
+
+    def _copy(self, error: Exception) -> Exception:
+        """The runtime's own error keeps its cause, as it does across a link."""
+        return error if type(error) is AskFailedError else self._values.copy_error(error)
 
     def _pack(self, turn: Turn | None, msg: object) -> Packed:
         packed = self._values.pack(msg)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from swactor_core import ActorLimitError, Address, Resume, Runtime, RuntimeClosedError, lowlevel
+from swactor_core import ActorLimitError, Address, DeadLetterReason, Resume, Runtime, RuntimeClosedError, lowlevel
 from swactor_core.lowlevel import route_of
 
 from ..net._errors import MessageError
@@ -208,6 +208,10 @@ class Entry:
 
     def after_save(self, out: Out) -> None:
         self._owner.driver.call(self._owner.after_save, out)
+
+    def abandoned(self, msg: object) -> None:
+        to = self._owner.directory.address_of(self.key)
+        lowlevel.dead_letter(self._owner.runtime, to, msg, DeadLetterReason.LATE_REPLY)
 
     def work_ended(self) -> None:
         self._owner.driver.call(self._work_ended)

@@ -72,6 +72,8 @@ class Turn:
     timers: dict[str, Timer | None] | None = None
     erased: bool = False
     error: Exception | None = None
+    last_words: tuple[Refusal, ...] = ()
+    """What leaves even though it is undone."""
     stale: bool = False
     """Whether its letter was a timer that has been passed over."""
     working: bool = False

@@ -106,7 +106,7 @@ def test_each_package_needs_only_its_own_libraries():
         allowed = {"swactor_core", "outcome", "typing_extensions", *sys.stdlib_module_names}
         if within(module, "swactor_trio"):
             allowed |= {"swactor_trio", "trio", "trio_util"}
-        if within(module, "swactor_trio.net", "swactor_trio.testing"):
+        if within(module, "swactor_trio.net", "swactor_trio.cluster", "swactor_trio.testing"):
             allowed |= {"msgspec", "attrs"}  # Trio brings attrs.
         if within(module, "swactor_trio.otel"):
             allowed |= {"opentelemetry"}
@@ -185,6 +185,7 @@ AT_LEAST = {
     "swactor_core.testing": "StepEngine VirtualClock Probe",
     "swactor_trio.net": "open_node Node Peer",
     "swactor_trio.otel": "instrument",
+    "swactor_trio.cluster": "join_cluster Cluster Durable DurableCtx TRANSIENT",
     "swactor_trio.testing": "simulate",
 }
 

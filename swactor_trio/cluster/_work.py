@@ -1,0 +1,148 @@
+"""Starts a durable actor's asks, flows and jobs on the runtime, held back until the save.
+
+The runtime passes all that an actor starts to `hold`. An ask or an answer is let go at once, since
+it only reaches a stand-in, which encodes it and adds it to the turn. A job waits here for the save.
+
+A flow that raises spoils the turn in which it does so, even if that is its starter's. Undoing the
+turn cancels all the actor's work, so it is from here that the flow's `then` hears of the error.
+"""
+
+import functools
+from collections.abc import Callable, Generator
+from typing import Any, Protocol
+
+import outcome
+
+from swactor_core import Address, Ctx, Flow, Handle, Reply
+from swactor_core.lowlevel import check_plain, route_of
+
+from ._context import Args, DurableCtx, Fn, Limit
+from ._effects import TurnEffects
+from ._replies import HeldTarget, held
+
+Outcomes = dict[Address[Any], object]
+
+
+class Turns(Protocol):
+    """What gives the actor its turns."""
+
+    def core(self) -> Ctx[Any]:
+        """The runtime's context of the turn that is under way."""
+
+    def begin_work(self) -> Ctx[Any]:
+        """The same, for starting something."""
+
+    def spoil(self, error: Exception, then: Callable[[], object] | None) -> None:
+        """Have the turn that is under way undone, and `then` run as the next."""
+
+
+class Work:
+    """The `Starter` of a `DurableCtx`."""
+
+    __slots__ = ("_effects", "_starting_job", "_turns", "ctx")
+
+    def __init__(self, effects: TurnEffects, turns: Turns) -> None:
+        self.ctx: DurableCtx[Any] = DurableCtx(effects, self)
+        self._effects = effects
+        self._turns = turns
+        self._starting_job = False
+
+    def hold(self, effect: Callable[[], object], later: Callable[[], object]) -> None:
+        """Let `effect` go, or else have `later` called after the save."""
+        if self._starting_job:
+            self._effects.live().outs.append(later)
+        else:
+            effect()
+
+    def core(self) -> Ctx[Any]:
+        return self._turns.core()
+
+    def ask(self, to: Any, make: Fn, args: Args, then: Any, limit: Limit, pause: bool) -> Any:
+        ctx, target = self._turns.begin_work(), Address[Any](HeldTarget(to, self._effects))
+        return ctx.ask(target, make, *args, then=self._then(then), timeout=limit, pause=pause)
+
+    def ask_all(self, to: Any, make: Fn, args: Args, then: Any, limit: Limit, pause: bool) -> Any:
+        ctx = self._turns.begin_work()
+        targets = [Address[Any](HeldTarget(each, self._effects)) for each in dict.fromkeys(to)]
+        tell = None
+        if then is not None:
+            check_plain("`then`", then)
+            tell = self._then(lambda ctx, outcomes: then(ctx, _by_real_address(outcomes)))
+        return _AskAll(ctx.ask_all(targets, make, *args, then=tell, timeout=limit, pause=pause))
+
+    def run(self, flow: Fn, args: Args, then: Any, limit: Limit, pause: bool) -> Any:
+        ctx, tell = self._turns.begin_work(), self._then(then)
+        if not callable(flow):
+            return ctx.run(flow, *args)  # Which says what to write instead.
+        spoiled: list[Exception] = []
+
+        def watch(steps: Flow[object]) -> Flow[object]:
+            try:
+                return (yield from steps)
+            except Exception as error:
+                spoiled.append(error)
+                self._turns.spoil(error, self._tell_of(error, tell))
+                raise
+
+        @functools.wraps(flow, updated=())
+        def start(_: Ctx[Any], *args: object) -> Any:
+            steps = flow(self.ctx, *args)
+            if not isinstance(steps, Generator):
+                return steps
+            watched: Any = watch(steps)
+            watched.__qualname__ = getattr(steps, "__qualname__", watched.__qualname__)
+            return watched
+
+        def unless_told(ctx: Ctx[Any], result: object) -> object:
+            return None if spoiled else tell(ctx, result)
+
+        heard = unless_told if callable(tell) else tell
+        return ctx.run(start, *args, then=heard, pause=pause, timeout=limit)
+
+    def sleep(self, seconds: float, then: Any) -> Any:
+        return self._turns.begin_work().sleep(seconds, then=self._then(then))
+
+    def spawn(self, fn: Fn, args: Args, then: Any, pause: bool, blocking: bool) -> Any:
+        ctx, tell = self._turns.begin_work(), self._then(then)
+        if any(type(arg) is DurableCtx for arg in args):
+            raise TypeError("a ctx works only during its turn: have the job return its result")
+        self._starting_job = True
+        try:
+            if blocking:
+                return ctx.spawn_blocking(fn, *args, then=tell, pause=pause)
+            return ctx.spawn_task(fn, *args, then=tell, pause=pause)
+        finally:
+            self._starting_job = False
+
+    def _then(self, then: Any) -> Any:
+        if then is None:
+            return None
+        if isinstance(then, Reply):
+            return held(then, self._effects)
+        check_plain("`then`", then)
+        return lambda _, result: then(self.ctx, result)
+
+    def _tell_of(self, error: Exception, tell: Any) -> Callable[[], object] | None:
+        if isinstance(tell, Reply):
+            self._effects.fail_anyway(tell, error)
+        return functools.partial(tell, None, outcome.Error(error)) if callable(tell) else None
+
+
+class _AskAll(Handle[Outcomes]):
+    """Gives the outcomes by the addresses that the actor asked, and not by their stand-ins."""
+
+    __slots__ = ("_inner",)
+
+    def __init__(self, inner: Handle[Any]) -> None:
+        self._inner = inner
+
+    def cancel(self) -> None:
+        self._inner.cancel()
+
+    def __iter__(self) -> Flow[Outcomes]:
+        return _by_real_address((yield from self._inner))
+
+
+def _by_real_address(outcomes: Outcomes) -> Outcomes:
+    routes: list[Any] = [route_of(target) for target in outcomes]
+    return dict(zip([route.real for route in routes], outcomes.values(), strict=True))
