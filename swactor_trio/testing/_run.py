@@ -17,6 +17,8 @@ from swactor_core import ActorFailed, Event, RuntimeConfig, Stop, Trace, lowleve
 from .._clock import TrioClock
 from .._hosting import builder
 from .._runtime import TrioRuntime
+from ..cluster._store.local import DISK
+from ._disk import SimulatedDisk
 from ._engine import SimulatedEngine
 from ._network import Network, network
 from ._outside import shut_out_the_machine
@@ -65,6 +67,7 @@ class Run:
         self._watchdog = Watchdog(self._timeline, options.time_limit, self._stuck)
         self._wires = Wires(self._timeline, self._random(), self._refuse, self._watchdog.progress)
         self._watchdog.longest_delay = lambda: self._wires.longest_delay
+        self._disk = SimulatedDisk(self._timeline)
         self._scope = trio.CancelScope()
         self._faults: deque[str] = deque(maxlen=_MOST_FAULTS)
         self._opened = 0
@@ -84,6 +87,7 @@ class Run:
                 return trio.run(self._host, clock=timeline, instruments=[timeline, self._watchdog])
         finally:
             here.reset(token)
+            self._disk.close()
 
     def report(self) -> str:
         """Say how to replay the run, and what happened last."""
@@ -104,6 +108,7 @@ class Run:
     async def _host(self) -> object:
         builder.set(self._build)
         self._wires.install()
+        DISK.set(self._disk)
         result = None
         try:
             with self._scope:

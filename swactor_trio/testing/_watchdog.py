@@ -12,6 +12,7 @@ from typing import Any
 import trio
 from trio.lowlevel import Task
 
+from ..cluster._driver import ALARM
 from ..net._link import Link
 from ..net._node import LINKS
 from ._timeline import Timeline
@@ -62,14 +63,14 @@ class Watchdog(trio.abc.Instrument):
         self._upkeep.pop(task, None)
 
     def _is_upkeep(self, task: Task) -> bool:
-        """Whether it is one of the tasks that run a node's links."""
+        """Whether it is one of a node's own tasks. A durable timer is the program's."""
         found = self._upkeep.get(task)
-        if found is None:
+        if found is None and task.name != ALARM:
             nursery = task.eventual_parent_nursery or task.parent_nursery
             self._upkeep[task] = found = task.name == LINKS or (
                 nursery is not None and self._is_upkeep(nursery.parent_task)
             )
-        return found
+        return bool(found)
 
     def _on_pass(self) -> None:
         self._passes += 1
