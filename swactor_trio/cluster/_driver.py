@@ -77,7 +77,9 @@ class TrioDriver:
         self._progress = trio.lowlevel.ParkingLot()
         self._alarm = math.inf
         self._sleep = trio.CancelScope()
-        self._scans: dict[object, Cancel] = {}  # What keeps the runtime busy for a scan that is due.
+        self._scans: dict[
+            object, Cancel
+        ] = {}  # What keeps the runtime busy for a scan that is due.
         self._out_since: float | None = None
         self._scope = trio.CancelScope()
         self.keeper = Keeper(runtime, directory, self, TrioClock(nursery), idle, max_active)

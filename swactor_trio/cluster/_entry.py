@@ -8,7 +8,15 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from swactor_core import ActorLimitError, Address, DeadLetterReason, Resume, Runtime, RuntimeClosedError, lowlevel
+from swactor_core import (
+    ActorLimitError,
+    Address,
+    DeadLetterReason,
+    Resume,
+    Runtime,
+    RuntimeClosedError,
+    lowlevel,
+)
 from swactor_core.lowlevel import route_of
 
 from ..net._errors import MessageError

@@ -172,6 +172,6 @@ def _escaped(text: str) -> str:
     def is_safe(part: str) -> bool:
         return part.isprintable() and part.encode(encoding, "replace").decode(encoding) == part
 
-    return text if is_safe(text) else "".join(c if is_safe(c) else json.dumps(c)[1:-1] for c in text)
-
-
+    return (
+        text if is_safe(text) else "".join(c if is_safe(c) else json.dumps(c)[1:-1] for c in text)
+    )

@@ -25,11 +25,11 @@ class Holder(Protocol):
 class _StandIn(ReplyRoute):
     """It keeps the real `Reply` alive, so that one is forgotten when this one is."""
 
-    __slots__ = ("real", "waiting")
+    __slots__ = ("detached", "real", "waiting")
 
     def __init__(self, real: Reply[Any]) -> None:
-        self.real = real
-        self.waiting = route_of(real).waiting
+        route = route_of(real)
+        self.real, self.waiting, self.detached = real, route.waiting, route.detached
 
     @property
     def serial(self) -> int:  # type: ignore[override]

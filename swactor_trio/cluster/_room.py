@@ -12,7 +12,9 @@ Waiter = list[Callable[[], object]]
 class Room:
     """For the keeper's thread, but for `has_room`."""
 
-    def __init__(self, limit: int, depth: Callable[[Key], int], crowded: Callable[[], bool]) -> None:
+    def __init__(
+        self, limit: int, depth: Callable[[Key], int], crowded: Callable[[], bool]
+    ) -> None:
         self.waiters: dict[Key, deque[Waiter]] = {}
         self._limit, self._depth, self._crowded = limit, depth, crowded
         self._open: OrderedDict[Key, None] = OrderedDict()  # Keys with waiters, and maybe room.

@@ -121,7 +121,9 @@ class Database:
         found = set()
         for rows in ("TRUE", _SEND, _TIMER, "error IS NOT NULL"):
             table, kind = "state" if rows == "TRUE" else "mail", ""
-            while kind := self._one(f"SELECT min(kind) FROM {table} WHERE {rows} AND kind > ?", kind):
+            while kind := self._one(
+                f"SELECT min(kind) FROM {table} WHERE {rows} AND kind > ?", kind
+            ):
                 found.add(kind)
         return sorted(found)
 
@@ -184,7 +186,9 @@ class Database:
     def _add_mail(self, mail: list[tuple[Key, str | None, float, bytes]]) -> None:
         numbered = enumerate(mail, self.last_id + 1)
         self.last_id += len(mail)
-        self._many(_INSERT_MAIL, [(id, *key, shard_of(key), *rest) for id, (key, *rest) in numbered])
+        self._many(
+            _INSERT_MAIL, [(id, *key, shard_of(key), *rest) for id, (key, *rest) in numbered]
+        )
 
     def _many(self, statement: str, rows: Sequence[tuple[object, ...]]) -> None:
         """Run a statement whose `{}` stands for rows of parameters.
