@@ -61,7 +61,7 @@ class TurnEffects:
         return turn
 
     def withdraw(self, turn: Turn, error: Exception) -> None:
-        """Take back all that a turn which raised has sent, and fail the asks that it had in hand."""
+        """Take back what a turn that raised has sent, and fail the asks that it had in hand."""
         outs, turn.outs, turn.timers, turn.erased = turn.outs, [], None, False
         turn.outs += turn.last_words
         addresses = [*turn.letter.packed.beside] if turn.letter else []

@@ -11,6 +11,7 @@ nor is anything after it.
 import functools
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
 from swactor_core import Actor, Ctx, lowlevel
@@ -131,6 +132,10 @@ class Host(Actor[Any]):
 
     def _undo(self, turn: Turn, error: Exception) -> None:
         turn.error = error
+        note = f"It undid a turn of {self._instance.key}."
+        if note not in getattr(error, "__notes__", ()):
+            with suppress(AttributeError):  # It may be a frozen dataclass.
+                error.add_note(note)
         self._cancel_work()
         self._instance.undo()
         self._effects.withdraw(turn, error)

@@ -167,7 +167,7 @@ class Instance:
         return turn
 
     def finish(self, turn: Turn) -> None:
-        """Find what a turn has changed. If that raises, nothing has, and the turn must be undone."""
+        """Find what a turn has changed. If that raises, the turn must be undone."""
         if turn.erased:
             turn.timers = None
             self._erased_at = turn.number

@@ -89,7 +89,7 @@ async def test_dead_letters_are_listed_retried_at_the_back_and_discarded(autojum
         await site.runtime.wait_idle()
         first, second = await cluster.dead_letters()
         assert (first.to, first.message) == (site.box(), Note("boom"))
-        assert first.error.endswith("Boom: fragile")
+        assert "Boom: fragile" in first.error
         assert await cluster.dead_letters(first.id) == [second]
         assert await cluster.dead_letters(limit=1) == [first]
         site.send(site.box(), do(lambda box, ctx: setattr(box, "fragile", False)))

@@ -78,7 +78,7 @@ def visit(path: str) -> Iterator[sqlite3.Connection]:
 
 
 def _connect(path: str, timeout: float = 1.0) -> sqlite3.Connection:
-    return sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
+    return sqlite3.connect(path, timeout=timeout, isolation_level=None, check_same_thread=False)
 
 
 def _lock(file: sqlite3.Connection, path: str) -> None:
