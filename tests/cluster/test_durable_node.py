@@ -201,8 +201,12 @@ async def test_a_flood_of_saved_mail_and_timers_goes_through_few_active_actors(a
 
 async def test_plain_actors_can_use_durable_ones_to_the_end(store, autojump_clock):
     class Plain(Actor):
+        drained = False
+
         def on_drain(self, ctx):
-            ctx.ask(site.box(), Note, "drain", then=lambda _, result: heard.append(result.unwrap()))
+            if not self.drained:
+                self.drained = True
+                ctx.ask(site.box(), Note, "drain", then=lambda _, n: heard.append(n.unwrap()))
 
         def on_stop(self, ctx, error):
             ctx.send(site.box(), Note("stop"))
