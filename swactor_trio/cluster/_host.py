@@ -14,7 +14,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
 
-from swactor_core import Actor, Ctx, lowlevel
+from trio.lowlevel import enable_ki_protection
+
+from swactor_core import Actor, Ctx, HandleCancelledError, lowlevel
 
 from ._directory import Directory
 from ._effects import Outside, TurnEffects
@@ -88,8 +90,7 @@ class Host(Actor[Any]):
         return self._run(self._instance.begin(None), step)
 
     def hold(self, effect: Callable[[], object]) -> None:
-        address = self.core().self_addr if self._effects.current() else None
-        self._work.hold(effect, lambda: address and lowlevel.give_turn(address, lambda _: effect()))
+        self._work.hold(effect)
 
     # For `Work`.
 
@@ -121,7 +122,10 @@ class Host(Actor[Any]):
             result = fn(*args)
             if turn.error is not None:
                 raise turn.error
-            if turn.erased:
+            if turn.void:
+                self._instance.undo()
+                self._effects.withdraw(turn, HandleCancelledError("its work was cancelled"))
+            elif turn.erased:
                 self._cancel_work()
             self._instance.finish(turn)
         except Exception as error:
@@ -147,6 +151,7 @@ class Host(Actor[Any]):
             except Exception:
                 logger.exception("%s failed in a continuation", self._instance.key)
 
+    @enable_ki_protection
     def _end(self, turn: Turn) -> None:
         self._effects.enter(None)
         turn.working = self._working
@@ -154,7 +159,7 @@ class Host(Actor[Any]):
 
     def _cancel_work(self) -> None:
         if self._working:
-            lowlevel.cancel_work(self.core())
+            self._work.cancel_all()
 
     def _work_ended(self) -> None:
         self._working = False

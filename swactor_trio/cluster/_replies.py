@@ -51,14 +51,16 @@ class _StandIn(ReplyRoute):
 class HeldReply(_StandIn):
     """A reply that a durable actor has. Its answer waits for the save."""
 
-    __slots__ = ("_holder",)
+    __slots__ = ("_holder", "answered")
 
     def __init__(self, real: Reply[Any], holder: Holder) -> None:
         super().__init__(real)
         self._holder = holder
+        self.answered = False
 
     def deliver(self, msg: Any) -> None:
-        self._holder.answer(self.real, msg)
+        if not self.answered:
+            self._holder.answer(self.real, msg)
 
     def fail(self, error: Exception) -> bool:
         self._holder.refuse(self.real, error)
@@ -101,9 +103,15 @@ class HeldTarget(Route):
 
 def held(address: Address[Any], holder: Holder) -> Address[Any]:
     """Put a stand-in in the place of a real reply."""
-    if isinstance(address, Reply) and type(route_of(address)) is not HeldReply:
-        return Reply(HeldReply(address, holder))
-    return address
+    return Reply(HeldReply(address, holder)) if isinstance(address, Reply) else address
+
+
+def answer_for_good(reply: Reply[Any], msg: object) -> None:
+    """Answer a held reply ahead of the runtime, whose own answer is then passed over."""
+    route = route_of(reply)
+    assert type(route) is HeldReply
+    route.deliver(msg)
+    route.answered = True
 
 
 def real(address: Address[Any]) -> Address[Any]:

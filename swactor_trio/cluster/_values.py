@@ -18,7 +18,7 @@ from ..net._codec import MAX_MESSAGE, Catalog
 from ..net._codec.lifting import Lifting
 from ..net._codec.limits import check_size
 from ..net._codec.lowering import Lowering
-from ..net._codec.records import same
+from ..net._codec.records import RecordShape, same
 from ..net._codec.shapes import CustomShape, Shape, State
 from ..net._codec.standard import ARRAY, ARRAY_SCALAR
 from ..net._errors import MessageError
@@ -108,6 +108,12 @@ class Values:
         self._fields = dict(catalog.listing)
         self._header = functools.lru_cache(_MOST_HEADERS)(self._make_header)
         self._lifting = functools.lru_cache(_MOST_HEADERS)(self._make_lifting)
+        # With no defaults to compare, a class's header is the same for every instance.
+        self._flat = {
+            cls: (shape.flat, self._make_header(((shape.tag, ()),)))
+            for cls, shape in catalog.shapes.items()
+            if isinstance(shape, RecordShape) and shape.flat and not any(shape.defaults.values())
+        }
 
     def pack(self, value: object) -> Packed:
         """Encode a message."""
@@ -115,6 +121,12 @@ class Values:
             return Packed(_encode(value))
         if kind is int and value.bit_length() < 64:  # type: ignore[attr-defined]
             return Packed(_encode(value))
+        if kind in self._flat:
+            flat, header = self._flat[kind]
+            if (wire := flat.lower(value)) is not None:
+                if flat.question:
+                    return Packed(_encode((header, (None,), wire[0])), wire[1:])
+                return Packed(_encode((header, (), wire)))
         return self._pack(_Noting(self._catalog, self._fields, MAX_MESSAGE), value)
 
     def pack_saved(self, value: object) -> bytes:

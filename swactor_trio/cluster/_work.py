@@ -8,17 +8,18 @@ turn cancels all the actor's work, so it is from here that the flow's `then` hea
 """
 
 import functools
-from collections.abc import Callable, Generator
+from collections.abc import Callable
+from types import GeneratorType
 from typing import Any, Protocol
 
 import outcome
 
 from swactor_core import Address, Ctx, Flow, Handle, Reply
-from swactor_core.lowlevel import check_plain, route_of
+from swactor_core.lowlevel import cancel_work, check_plain, give_turn, route_of
 
 from ._context import Args, DurableCtx, Fn, Limit
 from ._effects import TurnEffects
-from ._replies import HeldTarget, held
+from ._replies import HeldTarget, answer_for_good, held, real
 
 Outcomes = dict[Address[Any], object]
 
@@ -39,20 +40,26 @@ class Turns(Protocol):
 class Work:
     """The `Starter` of a `DurableCtx`."""
 
-    __slots__ = ("_effects", "_starting_job", "_turns", "ctx")
+    __slots__ = ("_cancellations", "_effects", "_starting_job", "_turns", "ctx")
 
     def __init__(self, effects: TurnEffects, turns: Turns) -> None:
         self.ctx: DurableCtx[Any] = DurableCtx(effects, self)
         self._effects = effects
         self._turns = turns
         self._starting_job = False
+        self._cancellations = 0
 
-    def hold(self, effect: Callable[[], object], later: Callable[[], object]) -> None:
-        """Let `effect` go, or else have `later` called after the save."""
+    def hold(self, effect: Callable[[], object]) -> None:
         if self._starting_job:
-            self._effects.live().outs.append(later)
+            start = functools.partial(give_turn, self.core().self_addr, lambda _: effect())
+            self._effects.live().outs.append(start)
         else:
             effect()
+
+    def cancel_all(self) -> None:
+        """Cancel all work, as part of a turn that is undone or erases the actor."""
+        cancel_work(self.core())
+        self._cancellations += 1
 
     def core(self) -> Ctx[Any]:
         return self._turns.core()
@@ -71,33 +78,21 @@ class Work:
         return _AskAll(ctx.ask_all(targets, make, *args, then=tell, timeout=limit, pause=pause))
 
     def run(self, flow: Fn, args: Args, then: Any, limit: Limit, pause: bool) -> Any:
-        ctx, tell = self._turns.begin_work(), self._then(then)
+        ctx = self._turns.begin_work()
         if not callable(flow):
             return ctx.run(flow, *args)  # Which says what to write instead.
-        spoiled: list[Exception] = []
-
-        def watch(steps: Flow[object]) -> Flow[object]:
-            try:
-                return (yield from steps)
-            except Exception as error:
-                spoiled.append(error)
-                self._turns.spoil(error, self._tell_of(error, tell))
-                raise
+        tell = self._then(then)
 
         @functools.wraps(flow, updated=())
         def start(_: Ctx[Any], *args: object) -> Any:
             steps = flow(self.ctx, *args)
-            if not isinstance(steps, Generator):
+            if type(steps) is not GeneratorType:
                 return steps
-            watched: Any = watch(steps)
-            watched.__qualname__ = getattr(steps, "__qualname__", watched.__qualname__)
+            watched: Any = self._watch(steps, tell)
+            watched.__qualname__ = steps.__qualname__
             return watched
 
-        def unless_told(ctx: Ctx[Any], result: object) -> object:
-            return None if spoiled else tell(ctx, result)
-
-        heard = unless_told if callable(tell) else tell
-        return ctx.run(start, *args, then=heard, pause=pause, timeout=limit)
+        return ctx.run(start, *args, then=tell, pause=pause, timeout=limit)
 
     def sleep(self, seconds: float, then: Any) -> Any:
         return self._turns.begin_work().sleep(seconds, then=self._then(then))
@@ -118,14 +113,30 @@ class Work:
         if then is None:
             return None
         if isinstance(then, Reply):
-            return held(then, self._effects)
+            return held(real(then), self._effects)
         check_plain("`then`", then)
         return lambda _, result: then(self.ctx, result)
 
-    def _tell_of(self, error: Exception, tell: Any) -> Callable[[], object] | None:
-        if isinstance(tell, Reply):
-            self._effects.fail_anyway(tell, error)
-        return functools.partial(tell, None, outcome.Error(error)) if callable(tell) else None
+    def _watch(self, steps: Flow[object], tell: Any) -> Flow[object]:
+        cancellations = self._cancellations
+        try:
+            value = yield from steps
+            if isinstance(tell, Reply):  # In the last step itself, which fails if this does.
+                answer_for_good(tell, value)
+            return value
+        except GeneratorExit:
+            # It was running when all was cancelled, so its `finally` has come in a turn of its own.
+            if cancellations != self._cancellations and (turn := self._effects.current()):
+                turn.void = True
+            raise
+        except Exception as error:
+            if isinstance(tell, Reply):
+                self._effects.fail_anyway(tell, error)
+            then = functools.partial(tell, None, outcome.Error(error)) if callable(tell) else None
+            self._turns.spoil(error, then)
+            if tell is None:
+                raise
+            return None  # To no effect: undoing the turn takes back the runtime's own telling.
 
 
 class _AskAll(Handle[Outcomes]):

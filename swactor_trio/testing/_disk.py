@@ -49,7 +49,7 @@ class SimulatedDisk(Disk):
                 raise StoreError(f"the machine {machine.name} has crashed")
             return fn()
 
-        return await trio.to_thread.run_sync(call, limiter=self._limiter)
+        return await trio.to_thread.run_sync(call, limiter=trio.CapacityLimiter(1))
 
     def close(self) -> None:
         for db in self._files.values():

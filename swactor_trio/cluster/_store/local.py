@@ -4,6 +4,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Self, TypeVar, TypeVarTuple
 
 import trio
@@ -24,17 +25,24 @@ class Disk:
 
     def __init__(self) -> None:
         self.time: Callable[[], float] = time.time
-        self._limiter = trio.CapacityLimiter(float("inf"))  # Users' threads must not hold it up.
 
     def open(self, path: str) -> files.Opened:
         return files.open_memory() if path == files.MEMORY else files.open_file(path)
 
+    @trio.lowlevel.enable_ki_protection
     async def run(self, path: str, fn: Callable[[], T]) -> T:
         """Make a call that uses the store at `path`. Once begun, it is not cancelled."""
-        if path != files.MEMORY:
-            return await trio.to_thread.run_sync(fn, limiter=self._limiter)
-        await trio.lowlevel.checkpoint()
-        return fn()
+        if path == files.MEMORY:
+            await trio.lowlevel.checkpoint()
+            return fn()
+        # `to_thread` would wait for the user's threads, and add a fifth to the time of a commit.
+        await trio.lowlevel.checkpoint_if_cancelled()
+        token, task = trio.lowlevel.current_trio_token(), trio.lowlevel.current_task()
+        trio.lowlevel.start_thread_soon(
+            fn, partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
+        )
+        result: T = await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+        return result
 
 
 class _MockedDisk(Disk):
