@@ -18,7 +18,7 @@ from ._engine import Clock, Deposit, Done, Engine, Job, Worker
 from ._envelope import Envelope
 from ._events import DeadLetterReason
 from ._fields import replies_in
-from ._lifecycle import drain, failure, restart
+from ._lifecycle import drain, failure, restart, start
 from ._lifecycle.shutdown import Gate, Shutdown
 from ._lifecycle.start import check_factory
 from ._lifecycle.supervision import RestartBudget
@@ -69,6 +69,7 @@ __all__ = [
     "failure_of",
     "forward",
     "gate_shutdown",
+    "give_turn",
     "outside_work",
     "own_variable",
     "refuse",
@@ -81,6 +82,7 @@ __all__ = [
     "when_instrumented",
     "when_room_for",
     "when_runtime",
+    "when_work_ends",
     "wrap_turns",
 ]
 
@@ -250,6 +252,22 @@ def cancel_work(ctx: Ctx[Any]) -> None:
     """Cancel all of this actor's flows, asks, watches, tasks and blocking calls."""
     for each in work.work_of(local(ctx.self_addr)):
         each.withdraw()
+
+
+def when_work_ends(ctx: Ctx[Any], callback: Callable[[], object]) -> None:
+    """Call back once, between turns, when this actor has no flow, ask, watch or job left.
+
+    It takes the place of any earlier callback.
+    """
+    work.when_work_ends(local(ctx.self_addr), callback)
+
+
+def give_turn(actor: Address[Any], fn: Callable[[Ctx[Any]], object]) -> None:
+    """From any thread: run `fn(ctx)` on an actor's turn, even while its messages are held.
+
+    An error fails the actor as a continuation's would. If it is ending, nothing runs.
+    """
+    start.give_turn(local(actor), fn)
 
 
 def failure_of(runtime: Runtime) -> BaseException | None:

@@ -110,13 +110,18 @@ def begin(cell: Cell) -> None:
 
 def tell_parent(cell: Cell, fn: Fn, *args: object) -> None:
     """Run `fn(ctx, child, *args)` on the turn of this actor's parent, ahead of its messages."""
-
-    def tell(parent: Cell) -> None:
-        if parent.stage < ENDING:
-            parent.attempt(Place.CONTINUATION, fn, (parent.ctx, Address(cell), *args))
-
     assert cell.parent is not None
-    cell.parent.worker.call(cell.parent.worker.schedule, Step(cell.parent, tell))
+    give_turn(cell.parent, fn, Address(cell), *args)
+
+
+def give_turn(cell: Cell, fn: Fn, *args: object) -> None:
+    """Run `fn(ctx, *args)` on an actor's turn, ahead of its messages, unless it is ending."""
+
+    def run(_: Cell) -> None:
+        if cell.stage < ENDING:
+            cell.attempt(Place.CONTINUATION, fn, (cell.ctx, *args))
+
+    cell.worker.call(cell.worker.schedule, Step(cell, run))
 
 
 def check_factory(call: str, factory: Any) -> None:

@@ -263,6 +263,8 @@ class Work(Handle[Any], Runnable):
             pending.free -= 1
         if self.pause:
             pending.end_pause(self)
+        if pending.on_empty is not None and not pending.all:
+            cell.worker.schedule(pending.on_empty)
         if cell.stage is not RUNNING and cell.stage >= DRAINING and not pending.busy(cell):
             cell.system.lifecycle.progress(cell)
 
@@ -319,7 +321,7 @@ class InLine(Signal):
 class Pending(Record):
     """An actor's work."""
 
-    __slots__ = ("all", "flow", "free", "in_line", "pauses", "tally", "wrapper")
+    __slots__ = ("all", "flow", "free", "in_line", "on_empty", "pauses", "tally", "wrapper")
 
     def __init__(self, cell: Cell) -> None:
         self.all: dict[Work, None] = {}
@@ -329,6 +331,7 @@ class Pending(Record):
         self.tally = cell.system.tallies[cell.worker.index]
         self.flow: Waiter | None = None  # The flow that is running.
         self.wrapper: TurnWrapper | None = None
+        self.on_empty: _WhenEmpty | None = None
         cell.work = cell.keep(self)
 
     def busy(self, cell: Cell) -> bool:
@@ -360,6 +363,29 @@ class Pending(Record):
         del self.pauses[work]
         if not self.pauses and work.cell.stage < ENDING:
             work.cell.release()
+
+
+class _WhenEmpty(Runnable):
+    """Looks on a turn of its own, since the continuation of the last work may start more."""
+
+    __slots__ = ("_callback", "cell")
+
+    cell: Cell
+
+    def __init__(self, cell: Cell, callback: Callable[[], object]) -> None:
+        self.cell, self._callback = cell, callback
+
+    def resume(self) -> None:
+        pending = self.cell.work
+        if pending.on_empty is self and not pending.all:
+            pending.on_empty = None
+            self._callback()
+
+
+def when_work_ends(cell: Cell, callback: Callable[[], object]) -> None:
+    pending = cell.work or Pending(cell)
+    pending.on_empty = _WhenEmpty(cell, callback)
+    cell.worker.schedule(pending.on_empty)
 
 
 def work_of(cell: Cell) -> list[Work]:
