@@ -1,8 +1,9 @@
 """The turns that are not saved yet, and what happens once they are.
 
 Turns gather in one batch while the one before is being committed. When a commit has ended, what its
-turns held back leaves, in the order in which they made it. Only then are the targets of saved sends
-told to look, so that an ask which was made before such a send is there before it.
+turns held back leaves, in the order in which they made it. The targets of saved sends are told
+first, so that an ask which was made after such a send waits for it. They read only once all has
+left, so an ask that was made before the send is there before it.
 """
 
 import math
@@ -67,13 +68,15 @@ class Ledger:
         self.commits += 1
         self.saved_turns += len(turns)
         self.largest_batch = max(self.largest_batch, len(turns))
+        if receipt.ids:
+            hints = {out.to: None for _, turn in turns for out in turn.outs if type(out) is Send}
+            self._directory.router.hint(list(hints))
         entries: dict[Entry, None] = {}
-        hints: dict[Key, None] = {}
         after, ids, soonest = receipt.floor, iter(receipt.ids), math.inf
         for entry, turn in turns:
             for out in turn.outs:
                 if type(out) is Send:
-                    after, hints[out.to] = next(ids), None
+                    after = next(ids)
                 else:
                     self._release(out, after)
             if turn.letter is not None:
@@ -85,13 +88,14 @@ class Ledger:
                     if timer is not None and timer.delay:
                         soonest = min(soonest, timer.delay)
                     elif timer is not None:
-                        hints[entry.key] = None
-        if hints:
-            self._directory.router.hint(list(hints))
+                        entry.queue.unread = True
         return entries, soonest
 
     def give_up(self) -> list[Letter]:
         """Forget every turn. Return the unsaved messages of those that surely were not saved."""
+        if self._committing:
+            text = "the node ended while %d turn(s) were being saved, so they may not have been"
+            logger.warning(text, len(self._committing))
         letters = [turn.letter for _, turn in self._next if turn.letter is not None]
         self._batch, self._next, self._committing = Batch(), [], []
         self.turns, self.full = 0, False

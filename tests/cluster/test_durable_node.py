@@ -268,7 +268,7 @@ async def test_leaving_waits_out_an_outage_up_to_grace(store, autojump_clock, ou
             nursery.start_soon(mend)
         nursery.cancel_scope.cancel()
     assert "the store is unavailable" in caplog.text
-    assert ("Note to Box 'a'" in caplog.text) == (outage > 60)
+    assert ("1 turn(s) were being saved" in caplog.text) == (outage > 60)
     async with open_site(store) as site:
         assert await site.log() == ["late"] * (outage < 60)
 
