@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
 from swactor_core import Address
-from swactor_core.lowlevel import Ask, Cancel, Route
+from swactor_core.lowlevel import Cancel, ReplyRoute, Route
 
 from ._placement import Key
 
@@ -28,7 +28,7 @@ class Router(Protocol):
     def external(self) -> bool:
         """Whether an answer may come from another process."""
 
-    def send(self, key: Key, message: Packed, ask: Ask | None, after: int) -> None:
+    def send(self, key: Key, message: Packed, ask: ReplyRoute | None, after: int) -> None:
         """Pass on an unsaved message, in order. It must follow the saved sends up to id `after`."""
 
     def hint(self, keys: list[Key]) -> None:
@@ -80,7 +80,7 @@ class DurableRoute(Route):
     def deliver(self, msg: Any) -> None:
         self.home.router.send(self.key, self.home.pack(msg), None, 0)
 
-    def request(self, msg: Any, ask: Ask) -> None:
+    def request(self, msg: Any, ask: ReplyRoute) -> None:
         self.home.router.send(self.key, self.home.pack(msg), ask, 0)
 
     def depth(self) -> int:

@@ -151,7 +151,7 @@ class TrioDriver:
                 found = await self.insist(self.store.read, wanted)
                 self._runtime._lend(self.keeper.end_read, found)
                 self._progress.unpark_all()
-                if self.keeper.has_stuck_mail and self._alarm == math.inf:
+                if self.keeper.has_stuck_mail:
                     self.set_alarm(_LOOK_AGAIN)
 
     @enable_ki_protection

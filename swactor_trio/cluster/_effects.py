@@ -6,11 +6,12 @@ that was given the reply, leaves once all turns so far are saved.
 
 import math
 import traceback
+from contextvars import copy_context
 from threading import get_ident
 from typing import Any, Protocol, TypeVar
 
 from swactor_core import Address, AskFailedError, Reply
-from swactor_core.lowlevel import Ask, check_seconds, route_of
+from swactor_core.lowlevel import ReplyRoute, check_seconds, route_of
 
 from ._addresses import DurableRoute, Packed
 from ._context import Keyed
@@ -102,7 +103,7 @@ class TurnEffects:
             turn.outs.append(Send(route.key, data))
             turn.size += len(data)
         else:
-            turn.outs.append(Post(real(to), self._pack(turn, msg)))
+            turn.outs.append(Post(real(to), self._pack(turn, msg), copy_context()))
 
     def fail(self, reply: Reply[Any], error: Exception) -> None:
         turn = self.live()
@@ -140,7 +141,7 @@ class TurnEffects:
     # For the stand-ins.
 
     def answer(self, reply: Reply[Any], msg: object) -> None:
-        self._hold(Post(reply, self._pack(self.current(), msg)))
+        self._hold(Post(reply, self._pack(self.current(), msg), copy_context()))
 
     def refuse(self, reply: Reply[Any], error: Exception) -> None:
         self._hold(Refusal(reply, self._copy(error)))
@@ -149,7 +150,7 @@ class TurnEffects:
         if (turn := self.current()) is not None:
             turn.dropped.append(reply)
 
-    def request(self, to: Address[Any], msg: object, ask: Ask) -> None:
+    def request(self, to: Address[Any], msg: object, ask: ReplyRoute) -> None:
         data, beside = self._pack(self.current(), msg)
         if type(route_of(to)) is not DurableRoute:
             beside = tuple(
@@ -158,7 +159,7 @@ class TurnEffects:
                 else each
                 for each in beside
             )
-        self._hold(Post(to, Packed(data, beside), ask))
+        self._hold(Post(to, Packed(data, beside), copy_context(), ask))
 
     def _copy(self, error: Exception) -> Exception:
         """The runtime's own error keeps its cause, as it does across a link."""

@@ -6,6 +6,7 @@ have been in the middle of a turn, so its actor is thrown away and loaded again 
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 from swactor_core import (
@@ -137,7 +138,10 @@ class Entry:
         if (found.more_sends and not stuck) or (found.more_timers and timers):
             queue.unread = True
         refused = queue.end_read(sends, timers, reach, stuck)
-        return [(letter, self.stuck) for letter in refused if self.stuck]
+        return [(letter, self._why_stuck()) for letter in refused]
+
+    def _why_stuck(self) -> Exception:
+        return LoadError(f"it must follow mail that waits: {self.stuck}")
 
     def _open(self, mail: Mail) -> SavedLetter | None:
         letter = SavedLetter(self.key, mail, self._seen)
@@ -174,7 +178,7 @@ class Entry:
                 refused.append((letter, error))
             else:
                 self._handed += 1
-                route_of(self._address).deliver(msg)
+                letter.context.run(route_of(self._address).deliver, msg)
         return refused
 
     def took(self, turn: Turn) -> None:
@@ -194,7 +198,7 @@ class Entry:
 
     def cancel_work(self, why: str) -> None:
         if self._host is not None and self._address is not None:
-            lowlevel.give_turn(self._address, lambda ctx, host=self._host: host.cut_short(ctx, why))
+            lowlevel.give_turn(self._address, partial(self._host.cut_short, why=why))
 
     def stop(self) -> None:
         address, self._host, self._address = self._address, None, None

@@ -137,10 +137,10 @@ class Keeper:
         for (entry, wanted), stored in zip(entries, found, strict=True):
             for letter, why in entry.end_read(stored, wanted.whole):
                 self.ledger.refuse(letter, why)
+            self._advance(entry)
             if entry.stuck is not None:
                 self.has_stuck_mail = True
                 self.ledger.warn_of_stuck_mail(entry.key, entry.stuck)
-            self._advance(entry)
         self._tidy()
 
     def begin_commit(self) -> Batch | None:

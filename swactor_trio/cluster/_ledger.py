@@ -113,7 +113,7 @@ class Ledger:
 
     def _release(self, out: Out, after: int) -> None:
         if type(out) is Post:
-            self._post(out, after)
+            out.context.run(self._post, out, after)
         elif type(out) is Refusal:
             route_of(out.reply).fail(out.error)
         elif type(out) is Publication:
@@ -122,7 +122,7 @@ class Ledger:
             out()
 
     def _post(self, post: Post, after: int) -> None:
-        to, packed, ask = post
+        to, packed, _, ask = post
         if ask is not None and not ask.waiting:
             return
         route = route_of(to)

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, Protocol
 
 from swactor_core import Address, Reply
-from swactor_core.lowlevel import Ask, ReplyRoute, Route, route_of
+from swactor_core.lowlevel import ReplyRoute, Route, route_of
 
 from ._values import Values
 
@@ -19,7 +19,7 @@ class Holder(Protocol):
     def answer(self, reply: Reply[Any], msg: object) -> None: ...
     def refuse(self, reply: Reply[Any], error: Exception) -> None: ...
     def keep(self, reply: Reply[Any]) -> None: ...
-    def request(self, to: Address[Any], msg: object, ask: Ask) -> None: ...
+    def request(self, to: Address[Any], msg: object, ask: ReplyRoute) -> None: ...
 
 
 class _StandIn(ReplyRoute):
@@ -29,7 +29,8 @@ class _StandIn(ReplyRoute):
 
     def __init__(self, real: Reply[Any]) -> None:
         route = route_of(real)
-        self.real, self.waiting, self.detached = real, route.waiting, route.detached
+        self.real: Reply[Any] = real
+        self.waiting, self.detached = route.waiting, route.detached
 
     @property
     def serial(self) -> int:  # type: ignore[override]
@@ -97,7 +98,7 @@ class HeldTarget(Route):
     def describe(self) -> str:
         return route_of(self.real).describe()
 
-    def request(self, msg: Any, ask: Ask) -> None:
+    def request(self, msg: Any, ask: ReplyRoute) -> None:
         self._holder.request(self.real, msg, ask)
 
 

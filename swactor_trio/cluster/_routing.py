@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from swactor_core import RuntimeClosedError
-from swactor_core.lowlevel import Ask, Cancel
+from swactor_core.lowlevel import Cancel, ReplyRoute
 
 from ._addresses import Packed
 from ._errors import logger
@@ -22,7 +22,7 @@ class LocalRouter:
         self._keeper = keeper
         self._call = keeper.driver.call
 
-    def send(self, key: Key, message: Packed, ask: Ask | None, after: int) -> None:
+    def send(self, key: Key, message: Packed, ask: ReplyRoute | None, after: int) -> None:
         self._call(self._keeper.accept, Letter(key, message, ask, after))
 
     def hint(self, keys: list[Key]) -> None:

@@ -13,17 +13,18 @@ names the last turn that was saved by then, and is passed over if a later one ha
 
 import traceback
 from collections.abc import Callable
+from contextvars import Context, copy_context
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from swactor_core import Address, Reply
-from swactor_core.lowlevel import Ask
+from swactor_core.lowlevel import ReplyRoute
 
 from ..net._errors import MessageError, printable
 from ._addresses import Packed
 from ._durable import Durable
 from ._errors import LoadError
-from ._kinds import Kind
+from ._kinds import Kept, Kind
 from ._placement import Key
 from ._store.interface import Batch, Mail, Send, State, Timer
 from ._values import Values
@@ -36,7 +37,9 @@ class Post(NamedTuple):
 
     to: Address[Any]
     message: Packed
-    ask: Ask | None = None
+    context: Context
+    """The sender's variables, for a runtime that carries them."""
+    ask: ReplyRoute | None = None
 
 
 class Refusal(NamedTuple):
@@ -105,13 +108,16 @@ class Letter:
     forgotten reply leaves before then.
     """
 
-    __slots__ = ("after", "ask", "key", "packed", "reads", "value")
+    __slots__ = ("after", "ask", "context", "key", "packed", "reads", "value")
 
-    def __init__(self, key: Key, packed: Packed, ask: Ask | None = None, after: int = 0) -> None:
+    def __init__(
+        self, key: Key, packed: Packed, ask: ReplyRoute | None = None, after: int = 0
+    ) -> None:
         self.key = key
         self.packed = packed
         self.ask = ask
         self.after = after
+        self.context = copy_context()  # It is delivered later, perhaps in another's call.
         self.reads = 0  # How many reads of its key had begun when it came.
         self.value: Any = None  # The message itself, from its decoding to its turn.
 
@@ -159,6 +165,8 @@ class Instance:
         self._values = values
         self._turns = self._erased_at = 0
         self._touched: dict[str, int] = {}  # The last turn to touch each timer, oldest first.
+        self._data = b""
+        self._kept: Kept = {}
         self._load(stored)
 
     def begin(self, letter: Letter | None) -> Turn:

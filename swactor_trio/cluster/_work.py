@@ -64,11 +64,11 @@ class Work:
     def core(self) -> Ctx[Any]:
         return self._turns.core()
 
-    def ask(self, to: Any, make: Fn, args: Args, then: Any, limit: Limit, pause: bool) -> Any:
+    def ask(self, to: Any, make: Any, args: Args, then: Any, limit: Limit, pause: bool) -> Any:
         ctx, target = self._turns.begin_work(), Address[Any](HeldTarget(to, self._effects))
         return ctx.ask(target, make, *args, then=self._then(then), timeout=limit, pause=pause)
 
-    def ask_all(self, to: Any, make: Fn, args: Args, then: Any, limit: Limit, pause: bool) -> Any:
+    def ask_all(self, to: Any, make: Any, args: Args, then: Any, limit: Limit, pause: bool) -> Any:
         ctx = self._turns.begin_work()
         targets = [Address[Any](HeldTarget(each, self._effects)) for each in dict.fromkeys(to)]
         tell = None

@@ -15,8 +15,9 @@ import trio
 from ..cluster._errors import StoreError
 from ..cluster._store import files
 from ..cluster._store.local import Disk
+from ._sockets import Machine
 from ._timeline import Timeline
-from ._wires import Machine, here
+from ._wires import here
 
 T = TypeVar("T")
 

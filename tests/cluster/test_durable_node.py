@@ -1,6 +1,7 @@
 """Durable actors on a node: what waits for a save, how many stay in memory, and how it leaves."""
 
 import threading
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import pytest
@@ -283,6 +284,26 @@ async def test_an_exception_in_the_block_ends_it_even_in_an_outage(store, autoju
     assert [type(error) for error in probe.messages] == [AskFailedError]
     async with open_site(store) as site:
         assert await site.log() == []
+
+
+async def test_a_message_is_handled_in_its_own_senders_context(autojump_clock):
+    async def caller(name):
+        who.set(name)
+        assert await site.ask(site.box(), Do, tell) == name
+
+    who, tell = ContextVar("who"), script(lambda box, ctx, reply: ctx.send(reply, who.get()))
+    node = {"config": RuntimeConfig(carry_context=True)}
+    async with open_site(node=node) as site, trio.open_nursery() as nursery:
+        for name in range(100):
+            nursery.start_soon(caller, name)
+
+
+async def test_mail_that_meets_max_actors_waits_for_room(autojump_clock, caplog):
+    async with open_site(idle=10, node={"config": RuntimeConfig(max_actors=1)}) as site:
+        site.send(site.box(), do(lambda box, ctx: ctx.send(ctx.address(Box, "b"), Note(1))))
+        await trio.sleep(200)
+        assert "max_actors" in caplog.text
+        assert [key async for key in site.cluster.keys(Box)] == ["b"]
 
 
 async def test_a_killed_host_is_replaced_from_the_store(autojump_clock):

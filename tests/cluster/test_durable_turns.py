@@ -38,7 +38,7 @@ def test_a_turn_that_raises_did_nothing_and_the_actor_goes_on(kit, caplog):
         ctx.delete()
         boom()
 
-    with pytest.raises(AskFailedError, match="Box 'a' failed.*on purpose") as caught:
+    with pytest.raises(AskFailedError, match=r"Box 'a' failed.*on purpose") as caught:
         kit.ask(a, Do, script(everything))
     assert isinstance(caught.value.__cause__, Boom)
     kit.advance(5)

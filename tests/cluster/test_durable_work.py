@@ -80,6 +80,23 @@ def test_a_turn_that_raises_cancels_the_other_flows_and_what_they_do_as_they_end
     assert (kit.ask(a, Read), kit.state(Box, "b").log) == ([], [])
 
 
+def test_the_finally_of_a_flow_whose_own_step_is_undone_is_undone_too(kit):
+    def steps(box, ctx):
+        yield from ctx.sleep(0)
+        box.count += 1
+        try:
+            box.typo = True
+            yield from ctx.sleep(1)
+        finally:
+            box.count -= 1
+
+    probe = Probe(kit.runtime)
+    probe.ask(kit.address(Box, "a"), Do, flow(steps))
+    kit.advance(5)
+    assert "is no field" in str(probe.errors[0])
+    assert kit.state(Box, "a") == Box()
+
+
 def test_a_job_starts_only_after_its_turn_is_saved_and_never_if_that_raises(kit):
     def start(box, ctx):
         box.count += 1

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import Self, TypeVar, TypeVarTuple
+from typing import TypeVar, TypeVarTuple
 
 import trio
 import trio.testing
@@ -78,10 +78,10 @@ class SqliteStore:
         self._turn = trio.StrictFIFOLock()
 
     @classmethod
-    async def open(cls, path: str, node: str, kinds: Sequence[str]) -> Self:
+    async def open(cls, path: str, node: str, kinds: Sequence[str]) -> "SqliteStore":
         disk = _disk()
 
-        def join() -> Self:
+        def join() -> SqliteStore:
             db, close = disk.open(path)
             try:
                 return cls(disk, path, Database(db, disk.time, node, kinds), close)

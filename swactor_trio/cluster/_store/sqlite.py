@@ -205,7 +205,8 @@ class Database:
 
     def _page(self, rows: list[Any]) -> tuple[list[Mail], bool]:
         """Return the mail, and whether there may be more."""
-        page, size = [], 0
+        page: list[Mail] = []
+        size = 0
         for _, id, timer, small in rows:
             if size > _PAGE_BYTES:
                 return page, True
