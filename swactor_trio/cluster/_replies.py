@@ -25,25 +25,25 @@ class Holder(Protocol):
 class _StandIn(ReplyRoute):
     """It keeps the real `Reply` alive, so that one is forgotten when this one is."""
 
-    __slots__ = ("detached", "real", "waiting")
+    __slots__ = ("_route", "detached", "real", "waiting")
 
     def __init__(self, real: Reply[Any]) -> None:
-        route = route_of(real)
-        self.real: Reply[Any] = real
+        route: ReplyRoute = route_of(real)
+        self.real, self._route = real, route
         self.waiting, self.detached = route.waiting, route.detached
 
     @property
     def serial(self) -> int:  # type: ignore[override]
-        return route_of(self.real).serial
+        return self._route.serial
 
     def describe(self) -> str:
-        return route_of(self.real).describe()
+        return self._route.describe()
 
     def fail(self, error: Exception) -> bool:
-        return route_of(self.real).fail(error)
+        return self._route.fail(error)
 
     def when_ended(self, callback: Callable[[], object]) -> None:
-        route_of(self.real).when_ended(callback)
+        self._route.when_ended(callback)
 
     def forgotten(self) -> None:
         pass
@@ -81,7 +81,7 @@ class CopiedReply(_StandIn):
         self._values = values
 
     def deliver(self, msg: Any) -> None:
-        route_of(self.real).deliver(self._values.unpack(*self._values.pack(msg)))
+        self._route.deliver(self._values.unpack(*self._values.pack(msg)))
 
 
 class HeldTarget(Route):
