@@ -86,13 +86,14 @@ async def test_a_second_node_is_pointed_to_postgresql_and_the_first_goes_on(stor
     await fill(store)
 
 
-async def test_a_node_whose_lock_was_removed_is_fenced_off_by_the_next(store):
+@pytest.mark.parametrize("keys", ["a", "ab"])
+async def test_a_node_whose_lock_was_removed_is_fenced_off_by_the_next(store, keys):
     with pytest.raises(StoreError, match="taken over"):
         async with open_site(store) as old:
-            await old.ask(old.box(), Note, "old")
+            await old.runtime.ask_all(map(old.box, keys), Note, "old")
             os.unlink(f"{store}-lock")
             await fill(store)
-            await old.ask(old.box(), Note, "stale")
+            await old.runtime.ask_all(map(old.box, keys), Note, "stale")
     async with open_site(store) as site:
         assert await site.log() == ["old", "kept"]
 

@@ -94,7 +94,12 @@ class Batch:
     """The shards that this node gives up, by kind and number."""
 
     def is_empty(self) -> bool:
-        return not any(getattr(self, part) for part in self.__slots__)
+        return not self.states and self.has_only_states()
+
+    def has_only_states(self) -> bool:
+        """If so, saving it twice in a row is the same as saving it once."""
+        mail = self.erased or self.handled or self.failed or self.timers or self.sends
+        return not (mail or self.repeats or self.released)
 
 
 class Receipt(NamedTuple):

@@ -40,6 +40,10 @@ _READ = f"""
         {_MAIL.format(f"{_SEND} ORDER BY id")},
         {_MAIL.format(f"{_TIMER} AND due <= :now ORDER BY due, id")}
     )) FROM json_each(:wanted) AS wanted"""
+_SAVE = """INSERT INTO state {} ON CONFLICT (kind, key)
+    DO UPDATE SET version = excluded.version, data = excluded.data"""
+_SAVE_ONE = _SAVE.format("SELECT ?, ?, ?, ? FROM nodes WHERE id = ?")
+_TAKEN_OVER = "another process has taken over the store"
 _INSERT_MAIL = "INSERT INTO mail (id, kind, key, shard, timer, due, message) VALUES {}"
 _KEY_IN = "(kind, key) IN (SELECT column1, column2 FROM (VALUES {}))"
 
@@ -65,12 +69,14 @@ class Database:
             """The highest id that mail has had."""
 
     def commit(self, batch: Batch) -> Receipt:
+        if len(batch.states) == 1 and batch.has_only_states():
+            return self._commit_one(batch)
         fence = "UPDATE nodes SET seq = seq + 1 WHERE id = ? AND seq = ?"
         with transaction(self._db):
             if self._db.execute(fence, (self._node, self._seq)).rowcount:
                 self._unconfirmed = self._apply(batch)
             elif self._one("SELECT seq FROM nodes WHERE id = ?", self._node) != self._seq + 1:
-                raise EvictedError("another process has taken over the store")
+                raise EvictedError(_TAKEN_OVER)
         self._seq += 1
         return self._unconfirmed
 
@@ -153,10 +159,21 @@ class Database:
     def leave(self) -> None:
         self._db.execute("DELETE FROM nodes WHERE id = ?", (self._node,))
 
+    def _commit_one(self, batch: Batch) -> Receipt:
+        """A lone caller waits for each commit, and this one writes one page instead of two.
+
+        It needs no number, since a repeat does no harm. A statement has the file to itself, so
+        finding the node's row is fence enough.
+        """
+        ((key, state),) = batch.states.items()
+        assert state is not None
+        if not self._db.execute(_SAVE_ONE, (*key, *state, self._node)).rowcount:
+            raise EvictedError(_TAKEN_OVER)
+        return Receipt(self.last_id, ())
+
     def _apply(self, batch: Batch) -> Receipt:
         self._many(
-            "INSERT INTO state VALUES {} ON CONFLICT (kind, key) "
-            "DO UPDATE SET version = excluded.version, data = excluded.data",
+            _SAVE.format("VALUES {}"),
             [key + state for key, state in batch.states.items() if state],
         )
         if batch.erased:
