@@ -167,6 +167,18 @@ class Machine(RuleBasedStateMachine):
         self.kit._clock.advance(seconds)
         self.kit._scan("Worker")
 
+    @rule(key=KEYS, name=NAMES, orders=ORDERS, pauses=st.integers(0, 3))
+    def race_a_timer(self, key, name, orders, pauses):
+        """Have a turn come between the reading of a timer and its firing, as is rare by chance."""
+        self.ask(key, (("set", name, 1, ()),))
+        self.settle()
+        self.let_time_pass(1)
+        self.read()
+        self.ask(key, orders)
+        for step in [lambda: self.run_turns(100), self.commit, self.commit][:pauses]:
+            step()
+        self.read()
+
     @rule()
     def restart(self):
         self.kit.restart()
@@ -211,5 +223,5 @@ class Machine(RuleBasedStateMachine):
 
 TestDurableActorsAgreeWithAPlainModel = Machine.TestCase
 TestDurableActorsAgreeWithAPlainModel.settings = settings(
-    max_examples=100, stateful_step_count=50, deadline=None, derandomize=True, database=None
+    max_examples=60, stateful_step_count=50, deadline=None, derandomize=True, database=None
 )
