@@ -12,7 +12,7 @@ from statistics import median
 from .common import ROOT, measure_command
 from .rows import Row, Run
 
-TIMEOUT = 120
+TIMEOUT = 300
 # The rivals were compiled when they were installed. This lets a checkout be, too.
 _ENV = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
 _ON_UVLOOP = ("casty", "xoscar")
