@@ -140,6 +140,28 @@ async def test_no_message_is_lost_to_eviction(store, node, limits):
         assert [count for sender, count in log if sender == key] == [*range(1, 16)]
 
 
+@pytest.mark.parametrize("node", [{}, THREADED], ids=["inline", "threaded"])
+async def test_flows_with_asks_and_jobs_survive_eviction_between_them(store, node):
+    def steps(ctx, box):
+        box.count += yield from ctx.spawn_blocking(int, "1")
+        ctx.send(ctx.address(Box, "sum"), Note((ctx.key, "send")))
+        yield from ctx.ask(ctx.address(Box, "sum"), Note, (ctx.key, "ask"))
+        yield from ctx.spawn_task(trio.sleep, 0)
+        return box.count
+
+    async def caller(key):
+        assert [await site.ask(site.box(key), Do, run) for _ in range(10)] == [*range(1, 11)]
+
+    run = script(lambda box, ctx, reply: ctx.run(steps, box, then=reply))
+    async with open_site(store, node=node, max_active=1) as site:
+        async with trio.open_nursery() as nursery:
+            for key in "abcd":
+                nursery.start_soon(caller, key)
+        log = await site.log("sum")
+    for key in "abcd":
+        assert [how for sender, how in log if sender == key] == ["send", "ask"] * 10
+
+
 async def test_sends_from_other_threads_keep_their_order():
     def sender(name):
         for number in range(200):
