@@ -175,7 +175,10 @@ class DurableCtx(Generic[M]):
         return handle
 
     def sleep(
-        self, seconds: float, *, then: Callable[[DurableCtx[M], Any], object] | None = None
+        self,
+        seconds: float,
+        *,
+        then: Callable[[DurableCtx[M], outcome.Maybe[None]], object] | Reply[None] | None = None,
     ) -> Handle[None]:
         """As `Ctx.sleep`. It keeps this actor in memory and dies with this node, unlike a timer."""
         handle: Handle[None] = self._starter.sleep(seconds, then)

@@ -12,11 +12,11 @@ import functools
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 from trio.lowlevel import enable_ki_protection
 
-from swactor_core import Actor, Ctx, HandleCancelledError, lowlevel
+from swactor_core import Actor, Ctx, lowlevel
 
 from ._directory import Directory
 from ._effects import Outside, TurnEffects
@@ -48,7 +48,8 @@ class Host(Actor[Any]):
         self._effects = TurnEffects(instance.key, directory, office)
         self._work = Work(self._effects, self)
         self._ctx: Ctx[Any] | None = None
-        self._wrapped = self._working = False
+        self._working = False
+        self._errors: tuple[Exception, ...] = ()  # Those that the runtime is about to be given.
         self._afterwards: tuple[Callable[[], object], ...] = ()
 
     def expect(self, letter: Letter) -> object:
@@ -74,6 +75,8 @@ class Host(Actor[Any]):
         self._office.report(turn)
 
     def on_stop(self, ctx: Ctx[Any], error: Exception | None) -> None:
+        for unreported in self._errors:
+            logger.error("%s failed as it ended", self._instance.key, exc_info=unreported)
         self._office.host_ended(self)
 
     def cut_short(self, ctx: Ctx[Any], why: str) -> None:
@@ -87,7 +90,14 @@ class Host(Actor[Any]):
     def turn(self, step: Callable[[], T]) -> T:
         if self._effects.current() is not None:  # As when one flow cancels another.
             return step()
-        return self._run(self._instance.begin(None), step)
+        try:
+            return self._run(self._instance.begin(None), step)
+        except Exception as error:
+            # The step's own work has been cancelled with the rest, so that would tell nobody.
+            self._errors += (error,)
+            assert self._ctx is not None
+            lowlevel.give_turn(self._ctx.self_addr, self._report_error)
+            return cast(T, None)
 
     def hold(self, effect: Callable[[], object]) -> None:
         self._work.hold(effect)
@@ -101,11 +111,9 @@ class Host(Actor[Any]):
 
     def begin_work(self) -> Ctx[Any]:
         ctx = self.core()
-        if not self._wrapped:
-            self._wrapped = True
-            lowlevel.wrap_turns(ctx, self)
         if not self._working:
             self._working = True
+            lowlevel.wrap_turns(ctx, self)
             lowlevel.when_work_ends(ctx, self._work_ended)
         return ctx
 
@@ -122,10 +130,7 @@ class Host(Actor[Any]):
             result = fn(*args)
             if turn.error is not None:
                 raise turn.error
-            if turn.void:
-                self._instance.undo()
-                self._effects.withdraw(turn, HandleCancelledError("its work was cancelled"))
-            elif turn.erased:
+            if turn.erased:
                 self._cancel_work()
             self._instance.finish(turn)
         except Exception as error:
@@ -146,10 +151,11 @@ class Host(Actor[Any]):
         self._end(turn)
         afterwards, self._afterwards = self._afterwards, ()
         for then in afterwards:
-            try:
-                self.turn(then)
-            except Exception:
-                logger.exception("%s failed in a continuation", self._instance.key)
+            self.turn(then)
+
+    def _report_error(self, ctx: Ctx[Any]) -> None:
+        error, self._errors = self._errors[0], self._errors[1:]
+        raise error
 
     @enable_ki_protection
     def _end(self, turn: Turn) -> None:
@@ -159,7 +165,7 @@ class Host(Actor[Any]):
 
     def _cancel_work(self) -> None:
         if self._working:
-            self._work.cancel_all()
+            lowlevel.cancel_work(self.core())
 
     def _work_ended(self) -> None:
         self._working = False

@@ -77,8 +77,6 @@ class Turn:
     error: Exception | None = None
     last_words: tuple[Refusal, ...] = ()
     """What leaves even though it is undone."""
-    void: bool = False
-    """Whether it is to be undone although it has not raised."""
     stale: bool = False
     """Whether its letter was a timer that has been passed over."""
     working: bool = False

@@ -15,7 +15,7 @@ from typing import Any, Protocol
 import outcome
 
 from swactor_core import Address, Ctx, Flow, Handle, Reply
-from swactor_core.lowlevel import cancel_work, check_plain, give_turn, route_of
+from swactor_core.lowlevel import check_plain, give_turn, route_of
 
 from ._context import Args, DurableCtx, Fn, Limit
 from ._effects import TurnEffects
@@ -40,14 +40,13 @@ class Turns(Protocol):
 class Work:
     """The `Starter` of a `DurableCtx`."""
 
-    __slots__ = ("_cancellations", "_effects", "_starting_job", "_turns", "ctx")
+    __slots__ = ("_effects", "_starting_job", "_turns", "ctx")
 
     def __init__(self, effects: TurnEffects, turns: Turns) -> None:
         self.ctx: DurableCtx[Any] = DurableCtx(effects, self)
         self._effects = effects
         self._turns = turns
         self._starting_job = False
-        self._cancellations = 0
 
     def hold(self, effect: Callable[[], object]) -> None:
         if self._starting_job:
@@ -55,11 +54,6 @@ class Work:
             self._effects.live().outs.append(start)
         else:
             effect()
-
-    def cancel_all(self) -> None:
-        """Cancel all work, as part of a turn that is undone or erases the actor."""
-        cancel_work(self.core())
-        self._cancellations += 1
 
     def core(self) -> Ctx[Any]:
         return self._turns.core()
@@ -118,17 +112,11 @@ class Work:
         return lambda _, result: then(self.ctx, result)
 
     def _watch(self, steps: Flow[object], tell: Any) -> Flow[object]:
-        cancellations = self._cancellations
         try:
             value = yield from steps
             if isinstance(tell, Reply):  # In the last step itself, which fails if this does.
                 answer_for_good(tell, value)
             return value
-        except GeneratorExit:
-            # It was running when all was cancelled, so its `finally` has come in a turn of its own.
-            if cancellations != self._cancellations and (turn := self._effects.current()):
-                turn.void = True
-            raise
         except Exception as error:
             if isinstance(tell, Reply):
                 self._effects.fail_anyway(tell, error)

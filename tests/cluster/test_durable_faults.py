@@ -53,10 +53,14 @@ async def fill(store):
 
 
 async def refused(store, complaint):
-    before = {path: path.read_bytes() for path in store.parent.iterdir()}
+    def files():  # SQLite's own two come and go with connections.
+        paths = store.parent.iterdir()
+        return {path: path.read_bytes() for path in paths if path.name[-4:] not in ("-wal", "-shm")}
+
+    before = files()
     with pytest.raises(StoreError, match=complaint):
         await fill(store)
-    assert {path: path.read_bytes() for path in store.parent.iterdir()} == before
+    assert files() == before
 
 
 async def test_a_file_that_is_no_database_is_left_alone(store):

@@ -45,7 +45,8 @@ def test_a_step_that_raises_is_undone_though_its_reply_gets_the_error(kit, waits
         kit.ask(kit.address(Box, "a"), Do, flow(steps))
     assert kit.ask(kit.address(Box, "a"), Read) == ["earlier"] * waits
     assert kit.state(Box, "b").log == []
-    assert len([record for record in caplog.records if record.exc_info]) == 1
+    assert [type(each.exc_info[1]) for each in caplog.records if each.exc_info] == [Boom]
+    assert kit.runtime.statistics().failures == 1
 
 
 @pytest.mark.parametrize("waits", [0, 1])
@@ -114,7 +115,7 @@ def test_a_job_starts_only_after_its_turn_is_saved_and_never_if_that_raises(kit)
     assert kit.state(Box, "a") == Box([7], 1)
 
 
-def test_a_continuation_that_raises_is_undone(kit):
+def test_a_continuation_that_raises_is_undone_and_logged(kit, caplog):
     def then(box, ctx):
         box.log.append("undone")
         boom()
@@ -122,6 +123,7 @@ def test_a_continuation_that_raises_is_undone(kit):
     a = kit.address(Box, "a")
     kit.send(a, do(lambda box, ctx: ctx.ask(a, Read, then=lambda ctx, _: then(box, ctx))))
     assert kit.ask(a, Read) == []
+    assert caplog.text.count("It undid a turn of Box 'a'") == 1
 
 
 def test_an_answer_that_cannot_be_saved_or_sent_fails_the_ask(kit):

@@ -56,7 +56,10 @@ def open_file(path: str) -> Opened:
         stack.enter_context(lock)  # First, so that it is let go of last.
         db = stack.enter_context(closing(_connect(real)))
         _is_store(db, path)
-        _lock(lock.enter_context(closing(_connect(f"{real}-lock", timeout=0))), path)
+        file = lock.enter_context(closing(_connect(f"{real}-lock", timeout=0)))
+        # Without the GIL, a connection really closes only when each thread has freed its share.
+        lock.callback(file.rollback)
+        _lock(file, path)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         db.execute("PRAGMA fullfsync = ON")  # On macOS, a plain sync stops at the drive's cache.

@@ -158,6 +158,7 @@ class Database:
 
     def leave(self) -> None:
         self._db.execute("DELETE FROM nodes WHERE id = ?", (self._node,))
+        self._db.execute("PRAGMA wal_checkpoint").fetchall()  # So that the one file has it all.
 
     def _commit_one(self, batch: Batch) -> Receipt:
         """A lone caller waits for each commit, and this one writes one page instead of two.
