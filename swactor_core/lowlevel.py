@@ -75,6 +75,7 @@ __all__ = [
     "refuse",
     "replies_in",
     "route_of",
+    "send_copy",
     "set_instrument",
     "shield",
     "when_ending",
@@ -268,6 +269,11 @@ def give_turn(actor: Address[Any], fn: Callable[[Ctx[Any]], object]) -> None:
     An error fails the actor as a continuation's would. If it is ending, nothing runs.
     """
     start.give_turn(local(actor), fn)
+
+
+def send_copy(actor: Address[T], msg: T) -> None:
+    """Send a local actor a message that the caller keeps, and so is never a dead letter."""
+    deliver.send_copy(local(actor), msg)
 
 
 def failure_of(runtime: Runtime) -> BaseException | None:

@@ -9,6 +9,7 @@ from .._address import Address, Route
 from .._services.asks import Ask
 from .._services.carrying import Carried
 from .._services.cell import Cell
+from .._services.deliver import Copy
 from .._services.timers import Timer
 from .._services.work import InLine, Work
 from .._system import System
@@ -125,6 +126,8 @@ class Recorder:
             return self._about(cell, item) if signal.is_signal else (OUTSIDE, self._text(item))
         if isinstance(signal, _Sent):
             return signal.sender, self._text(signal.message)
+        if isinstance(signal, Copy):
+            return OUTSIDE, self._text(signal.message)
         if isinstance(signal, Ask):
             asker = signal.asker
             return OUTSIDE if asker is None else asker.describe(), self._text(signal.message)

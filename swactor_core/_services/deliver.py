@@ -8,6 +8,8 @@ from .._address import Address, route_of
 from .._events import DeadLetterReason
 from .._stages import CUT, ENDING, STOPPED, Moment
 from .._system import System
+from .._worker.mailbox import Signal
+from .._worker.worker import run_item
 from .cell import Cell, Record
 
 
@@ -22,6 +24,27 @@ class Lease(Record):
     def end(self, cell: Cell, moment: Moment) -> None:
         if CUT <= moment <= STOPPED:
             self.term.clear()
+
+
+class Copy(Signal):
+    """A message that its sender still has, so that nothing is lost if it is discarded."""
+
+    __slots__ = ("message",)
+
+    is_message = True
+
+    def __init__(self, message: object) -> None:
+        self.message = message
+
+    def run(self, cell: Cell, /) -> None:
+        run_item(cell, False, self.message)
+
+
+def send_copy(cell: Cell, msg: object) -> None:
+    if (wrap := cell.worker.wrap) is not None:
+        wrap(cell, True, Copy(msg))
+    else:
+        cell.worker.call(cell.signal, Copy(msg))
 
 
 def deliver_to(cell: Cell, address: Address[Any]) -> Callable[[Any], None]:

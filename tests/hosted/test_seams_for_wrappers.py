@@ -1,4 +1,4 @@
-"""What a wrapper of an actor's turns needs: a turn from outside, and word that work has ended."""
+"""What a wrapper of an actor's turns needs: turns from outside, word of work, and copies."""
 
 from swactor_core import Actor, Runtime, lowlevel
 from swactor_core.testing import VirtualClock
@@ -39,3 +39,15 @@ def test_work_has_ended_only_when_no_continuation_starts_more():
     runtime.send_to(actor, lambda ctx: ctx.run(nap, 1))
     clock.advance(10, runtime.tick)
     assert ended == [3]
+
+
+def test_a_copy_is_handled_in_order_and_traced_but_is_never_a_dead_letter():
+    runtime, seen = Runtime(), []
+    actor = runtime.spawn(Runs)
+    with runtime.trace() as trace:
+        runtime.send_to(actor, lambda _: seen.append(1))
+        lowlevel.send_copy(actor, lambda ctx: (seen.append(2), ctx.kill(actor)))
+        lowlevel.send_copy(actor, lambda _: seen.append(3))
+        while runtime.tick():
+            pass
+    assert (seen, len(trace.entries), runtime.statistics().dead_letters) == ([1, 2], 2, 0)
