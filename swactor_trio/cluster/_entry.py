@@ -178,7 +178,10 @@ class Entry:
                 refused.append((letter, error))
             else:
                 self._handed += 1
-                letter.context.run(route_of(self._address).deliver, msg)
+                if type(letter) is SavedLetter:  # If the host is killed, it stays in the store.
+                    lowlevel.send_copy(self._address, msg)
+                else:
+                    letter.context.run(route_of(self._address).deliver, msg)
         return refused
 
     def took(self, turn: Turn) -> None:
@@ -239,7 +242,7 @@ class Entry:
     def _host_ended(self, host: Host) -> None:
         if host is not self._host:
             return
-        # The runtime has reported the messages that it had been given.
+        # The runtime has reported the unsaved messages that it had been given.
         queue = self.queue
         queue.open_mail -= sum(type(letter) is SavedLetter for letter in host.expected)
         queue.forget_mail()

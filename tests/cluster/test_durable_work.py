@@ -204,6 +204,19 @@ def test_delete_cancels_work_and_a_flow_that_deletes_can_still_answer(kit):
     assert kit.ask(a, Read) == []
 
 
+def test_saved_mail_that_a_crash_finds_queued_is_no_dead_letter(kit):
+    def start(box, ctx):
+        ctx.send(ctx.self_addr, Note("saved"))
+        ctx.spawn_blocking(int, pause=True)
+
+    kit.send(kit.address(Box, "a"), do(start))
+    crashed = kit.runtime
+    assert crashed.actors()[0].queued == 1
+    kit.restart()
+    kit.settle()
+    assert (crashed.statistics().dead_letters, kit.state(Box, "a").log) == (0, ["saved"])
+
+
 def test_an_actor_with_work_under_way_stays_in_memory_until_that_ends():
     with box_kit(idle=1, max_active=1) as kit:
         kit.send(kit.address(Box, "a"), do(lambda box, ctx: ctx.spawn_blocking(int)))
