@@ -11,7 +11,7 @@ from ._addresses import DurableRoute, Packed, Router
 from ._context import Keyed
 from ._durable import Durable
 from ._kinds import Kind
-from ._placement import Key, check_name
+from ._placement import Key, check_kind_name, check_name
 from ._values import Values
 
 M = TypeVar("M")
@@ -54,7 +54,7 @@ class Directory:
             return name
         if not self.router.external:
             raise LookupError(f"{kind.__name__} is not in this cluster's kinds=[...]")
-        return check_name("a kind's name", name_of(kind))
+        return check_kind_name(name_of(kind))
 
     def address(self, kind: type[Keyed[M]], key: str) -> Address[M]:
         return self.address_of(Key(self.name_of(kind), check_name("a key", key)))

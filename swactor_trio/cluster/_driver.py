@@ -1,7 +1,7 @@
 """The tasks that do a keeper's I/O: one reads, one commits, and two look for mail in the store.
 
-A store that is unavailable is tried again for as long as it takes, with the same batch. Any other
-error from it ends the runtime, since nothing more could be saved.
+A store that is unavailable is tried again for as long as it takes, with the same batch. One that
+it rejects is saved in parts. Any other error ends the runtime, since nothing more could be saved.
 
 A scan goes through the keys that have mail, a page at a time, and only tells the keeper their
 names. So it takes little memory however much there is, and no key's mail stands in another's way.
@@ -21,8 +21,9 @@ from swactor_core.lowlevel import Cancel
 from .._clock import TrioClock
 from .._runtime import TrioRuntime
 from ._directory import Directory
-from ._errors import StoreUnavailableError, logger
+from ._errors import RejectedError, StoreUnavailableError, logger
 from ._keeper import Keeper
+from ._ledger import LOOK_AGAIN
 from ._placement import Key
 from ._store.interface import PAGE, Store
 
@@ -33,7 +34,6 @@ ALARM = "swactor durable timers"
 """The name of the task that waits for the next timer."""
 
 _FIRST_RETRY, _LONGEST_RETRY = 0.02, 1.0
-_LOOK_AGAIN = 60.0  # The database's clock may jump, and an operator may remove what was stuck.
 _SHORTEST_SLEEP = 0.001
 _PATIENCE = 8  # In a crowd that never thins, a scan goes on after this many reads and commits.
 
@@ -77,9 +77,7 @@ class TrioDriver:
         self._progress = trio.lowlevel.ParkingLot()
         self._alarm = math.inf
         self._sleep = trio.CancelScope()
-        self._scans: dict[
-            object, Cancel
-        ] = {}  # What keeps the runtime busy for a scan that is due.
+        self._scans: dict[object, Cancel] = {}  # Keeps the runtime busy while a scan is due.
         self._out_since: float | None = None
         self._scope = trio.CancelScope()
         self.keeper = Keeper(runtime, directory, self, TrioClock(nursery), idle, max_active)
@@ -97,7 +95,7 @@ class TrioDriver:
             self._scanner.ring()
 
     def set_alarm(self, delay: float) -> None:
-        self._alarm = min(self._alarm, trio.current_time() + min(delay, _LOOK_AGAIN))
+        self._alarm = min(self._alarm, trio.current_time() + min(delay, LOOK_AGAIN))
         self._sleep.deadline = self._alarm
 
     def scan(self) -> None:
@@ -152,7 +150,7 @@ class TrioDriver:
                 self._runtime._lend(self.keeper.end_read, found)
                 self._progress.unpark_all()
                 if self.keeper.has_stuck_mail:
-                    self.set_alarm(_LOOK_AGAIN)
+                    self.set_alarm(LOOK_AGAIN)
 
     @enable_ki_protection
     async def _write(self) -> None:
@@ -160,10 +158,19 @@ class TrioDriver:
             await self._writer.wait()
             if (batch := self.keeper.begin_commit()) is not None:
                 start = trio.current_time()
-                receipt = await self.insist(self.store.commit, batch)
-                self.commit_time += trio.current_time() - start
+                try:
+                    receipt = await self.insist(self.store.commit, batch)
+                except RejectedError as error:
+                    self.keeper.reject_commit(batch, error)
+                    self._writer.ring()
+                else:
+                    self.commit_time += trio.current_time() - start
+                    self.keeper.end_commit(receipt)
                 del batch
-                self.keeper.end_commit(receipt)
+                if self.keeper.ledger.turns:  # They may be the rest of a rejected batch.
+                    self._writer.ring()
+                if self.keeper.has_stuck_mail:
+                    self.set_alarm(LOOK_AGAIN)
                 self._progress.unpark_all()
 
     @enable_ki_protection
@@ -189,7 +196,7 @@ class TrioDriver:
                 await trio.sleep_forever()
             self._alarm = math.inf
             done = self._scans.pop(ALARM, None) or lowlevel.outside_work(self._runtime)
-            if self.keeper.has_stuck_mail and trio.current_time() >= looked + _LOOK_AGAIN:
+            if self.keeper.has_stuck_mail and trio.current_time() >= looked + LOOK_AGAIN:
                 self.keeper.has_stuck_mail, looked = False, trio.current_time()
                 self.wake_scanner()
             for kind in self._kinds:
@@ -199,11 +206,13 @@ class TrioDriver:
                     # Each page sets it: a timer that comes due later may be behind the next page.
                     if wait is not None:
                         self.set_alarm(max(wait, _SHORTEST_SLEEP))
+                    if names:  # If the clock is set back before they are read, none is found.
+                        self.set_alarm(LOOK_AGAIN)
                     await self._hint(kind, dict.fromkeys(names))
                     if after is None:
                         break
             if self.keeper.has_stuck_mail:
-                self.set_alarm(_LOOK_AGAIN)
+                self.set_alarm(LOOK_AGAIN)
             done()
 
     async def _hint(self, kind: str, names: Iterable[str]) -> None:

@@ -63,21 +63,12 @@ class TurnEffects:
 
     def withdraw(self, turn: Turn, error: Exception) -> None:
         """Take back what a turn that raised has sent, and fail the asks that it had in hand."""
-        outs, turn.outs, turn.timers, turn.erased = turn.outs, [], None, False
-        turn.outs += turn.last_words
-        addresses = [*turn.letter.packed.beside] if turn.letter else []
-        for out in outs:
-            if type(out) is Refusal:
-                addresses.append(out.reply)
-            elif type(out) is Post:
-                addresses += (out.to, *out.message.beside)
-            elif type(out) is Publication:
-                addresses += out.message.beside
-        for address in addresses:
-            if isinstance(address, Reply):
-                failure = AskFailedError(f"{self.key} failed: {summary_of(error)}")
-                failure.__cause__ = error
-                turn.outs.append(Refusal(address, failure))
+        replies = turn.replies()
+        turn.outs, turn.timers, turn.erased = [*turn.last_words], None, False
+        for reply in replies:
+            failure = AskFailedError(f"{self.key} failed: {summary_of(error)}")
+            failure.__cause__ = error
+            turn.outs.append(Refusal(reply, failure))
 
     def fail_anyway(self, reply: Reply[Any], error: Exception) -> None:
         """Fail an ask with the error that is about to undo this turn."""

@@ -53,7 +53,7 @@ class Owner(Protocol):
     def driver(self) -> Caller: ...
 
     def record(self, entry: "Entry", turn: Turn) -> None: ...
-    def after_save(self, out: Out) -> None: ...
+    def after_save(self, out: Out, entry: "Entry") -> None: ...
     def changed(self, entry: "Entry") -> None: ...
 
 
@@ -62,7 +62,7 @@ class Entry:
 
     __slots__ = (
         *("_address", "_due", "_handed", "_host", "_last_saved", "_owner", "_seen", "_unsaved"),
-        *("instance", "key", "queue", "stuck", "working"),
+        *("instance", "key", "queue", "rejected", "stuck", "working"),
     )
 
     def __init__(self, owner: Owner, key: Key) -> None:
@@ -71,6 +71,8 @@ class Entry:
         self.instance: Instance | None = None
         self.stuck: Exception | None = None
         """Why saved mail that the last read found must wait."""
+        self.rejected: Exception | None = None
+        """Why the store would not save its turns. After that, nothing that it does counts."""
         self.working = False
         self._owner = owner
         self._host: Host | None = None
@@ -192,12 +194,21 @@ class Entry:
     def saved(self, turn: Turn) -> None:
         queue = self.queue
         self._unsaved -= 1
+        if not turn.number:  # It only held something back.
+            return
         self._last_saved = turn.number
         if type(turn.letter) is SavedLetter:
             queue.open_mail -= 1
             queue.unread |= turn.stale  # What was read may have been the new timer after all.
         if self.instance is not None and not (queue.reading or queue.open_mail):
             self.instance.settled = turn.number
+
+    def reject(self, why: Exception) -> Refused:
+        """Give up the actor and its queue, so that it rests. Its saved mail stays in the store."""
+        self.rejected, self.queue.reading, self.working = why, False, False
+        self._handed = self._unsaved = 0
+        self.kill()
+        return self._give_up(why, has_mail=True)
 
     def cancel_work(self, why: str) -> None:
         if self._host is not None and self._address is not None:
@@ -222,7 +233,7 @@ class Entry:
         self._owner.driver.call(self._owner.record, self, turn)
 
     def after_save(self, out: Out) -> None:
-        self._owner.driver.call(self._owner.after_save, out)
+        self._owner.driver.call(self._owner.after_save, out, self)
 
     def abandoned(self, msg: object) -> None:
         to = self._owner.directory.address_of(self.key)

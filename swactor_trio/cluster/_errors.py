@@ -13,6 +13,10 @@ class StoreUnavailableError(StoreError):
     """The store cannot do this now, as when its disk is full. The call may be made again."""
 
 
+class RejectedError(StoreError):
+    """The store has saved nothing of a batch, because of some row in it. Others may be saved."""
+
+
 class EvictedError(StoreError):
     """This node's row is gone, so another may hold its keys, and it can save nothing more."""
 

@@ -20,7 +20,7 @@ from swactor_core import Actor, Ctx, lowlevel
 
 from ._directory import Directory
 from ._effects import Outside, TurnEffects
-from ._errors import logger
+from ._errors import LoadError, logger
 from ._replies import held
 from ._turns import Instance, Letter, SavedLetter, Turn
 from ._work import Work
@@ -146,7 +146,12 @@ class Host(Actor[Any]):
             with suppress(AttributeError):  # It may be a frozen dataclass.
                 error.add_note(note)
         self._cancel_work()
-        self._instance.undo()
+        try:
+            self._instance.undo()
+        except LoadError:  # As when a transient field's factory raises. Half a turn is still there.
+            logger.exception("%s could not be undone, and leaves memory", self._instance.key)
+            self._afterwards = ()
+            lowlevel.route_of(self.core().self_addr).kill()
         self._effects.withdraw(turn, error)
         self._end(turn)
         afterwards, self._afterwards = self._afterwards, ()

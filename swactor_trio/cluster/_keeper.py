@@ -128,6 +128,8 @@ class Keeper:
         count = min(PAGE, len(self._to_read))
         entries = [self._to_read.popitem(last=False)[0] for _ in range(count)]
         self._reading = [(entry, entry.begin_read()) for entry in entries]
+        if not entries and self.leaving:  # What was to be read may have been called off.
+            self._tidy()
         return [wanted for _, wanted in self._reading]
 
     def end_read(self, found: list[Found]) -> None:
@@ -135,6 +137,8 @@ class Keeper:
             return
         entries, self._reading = self._reading, []
         for (entry, wanted), stored in zip(entries, found, strict=True):
+            if entry.rejected:
+                continue
             for letter, why in entry.end_read(stored, wanted.whole):
                 self.ledger.refuse(letter, why)
             self._advance(entry)
@@ -148,6 +152,7 @@ class Keeper:
         held, self._held = self._held, {}
         for entry in held:
             self._advance(entry)
+            self.has_stuck_mail |= entry.stuck is not None
         return batch
 
     def end_commit(self, receipt: Receipt) -> None:
@@ -158,11 +163,20 @@ class Keeper:
             self._advance(entry)
         self._tidy()
 
+    def reject_commit(self, batch: Batch, why: Exception) -> None:
+        """End a commit that saved nothing. Its parts come from `begin_commit`."""
+        if not self.closed and (entry := self.ledger.split(batch, why)) is not None:
+            for letter, _ in entry.reject(why):
+                self.ledger.refuse(letter, why)
+            self.has_stuck_mail = True
+            self.changed(entry)
+
     # For entries and their hosts.
 
     def record(self, entry: Entry, turn: Turn) -> None:
         """Take a turn that has ended, to be saved."""
-        if self.closed:
+        if self.closed or entry.rejected:
+            self.ledger.void(turn, entry.rejected or LookupError("the node ended first"))
             return
         entry.took(turn)
         self.ledger.add(entry, turn)
@@ -172,9 +186,11 @@ class Keeper:
             self._limit_work(entry)
         self._advance(entry)
 
-    def after_save(self, out: Out) -> None:
-        """Let something leave that belongs to no turn, once all turns so far are saved."""
-        if not self.closed:
+    def after_save(self, out: Out, entry: Entry | None = None) -> None:
+        """Let something leave once all turns so far are saved, and not if those of `entry` fail."""
+        if entry and not self.closed and (entry.rejected or self.entries.get(entry.key) is entry):
+            self.record(entry, Turn(0, None, [out], working=entry.working))
+        elif not self.closed:
             self.ledger.add(None, Turn(0, None, [out]))
             self._begin_work()
             self.driver.wake_writer()

@@ -18,11 +18,12 @@ from swactor_core.lowlevel import check_plain
 from ..net._codec.attributes import has_dict
 from ..net._codec.fields import fields_of, hints_of
 from ..net._codec.hints import plain_types
+from ..net._codec.records import same
 from ..net._codec.shapes import Shape
 from ..net._errors import MessageError
 from ._durable import TRANSIENT, Durable
 from ._errors import LoadError
-from ._placement import check_name
+from ._placement import check_kind_name
 from ._store.interface import State
 from ._values import Values
 
@@ -48,11 +49,12 @@ class Kind:
         saved = [f.name for f in fields if not TRANSIENT.items() <= f.metadata.items()]
         hints = hints_of(cls, scope)
         self._shape = Shape(cls, 0, {}, {name: hints[name] for name in saved})
-        self.name = check_name("a kind's name", self._shape.name)
+        self.name = check_kind_name(self._shape.name)
         self.implied = self._shape.implied
         """The enumerations that its annotations name, which need no listing."""
         self._plain = {name: frozenset(plain_types(hints[name])) for name in saved}
         self._has_dict = has_dict(cls)
+        self._first_defaults = {name: self._defaults[name]() for name in saved}
 
     def encode(self, actor: Durable[Any], kept: Kept, values: Values) -> bytes:
         """Return an actor's state, or raise `MessageError` if it would not load as it is."""
@@ -76,11 +78,17 @@ class Kind:
             raise MessageError(f"the state of a {self.name} is larger than 16 MiB: split it up")
         return data
 
-    def load(self, actor: Durable[Any], stored: State | None, values: Values) -> Kept:
-        """Give every field of `actor` its stored value or its default, or raise `LoadError`."""
+    def load(self, actor: Durable[Any], stored: State | None, values: Values) -> tuple[Kept, bool]:
+        """Give every field of `actor` its stored value or its default, or raise `LoadError`.
+
+        Also tell whether a default was made that may differ the next time, as a random id does.
+        """
         try:
             fields, kept = ({}, {}) if stored is None else self._decode(stored, values)
-            fields |= {n: make() for n, make in self._defaults.items() if n not in fields}
+            made = {n: make() for n, make in self._defaults.items() if n not in fields}
+            first = self._first_defaults
+            novel = any(n in first and not same(value, first[n]) for n, value in made.items())
+            fields |= made
         except LoadError:
             raise
         except Exception as error:
@@ -89,7 +97,7 @@ class Kind:
             vars(actor).clear()
         for name in self._defaults:
             setattr(actor, name, fields[name])
-        return kept
+        return kept, novel
 
     def _field(self, name: str, value: object, values: Values) -> Raw:
         try:

@@ -24,7 +24,7 @@ class Key(NamedTuple):
         return f"{self.kind} {self.name!r}"
 
 
-def check_name(what: str, name: object) -> str:
+def check_name(what: str, name: object, most: int = _MAX_NAME) -> str:
     """Return a key or a name as a plain `str`, if every database can store it.
 
     One that a database refused would fail the commit of every other actor too.
@@ -32,14 +32,19 @@ def check_name(what: str, name: object) -> str:
     if not isinstance(name, str):
         raise TypeError(f"{what} must be a str, not {type(name).__name__}")
     try:
-        data = name[: _MAX_NAME + 1].encode()
+        data = name[: most + 1].encode()
     except UnicodeEncodeError:
         raise ValueError(f"{what} cannot hold a lone surrogate") from None
-    if len(data) > _MAX_NAME:
-        raise ValueError(f"{what} cannot be longer than {_MAX_NAME:,} bytes of UTF-8")
+    if len(data) > most:
+        raise ValueError(f"{what} cannot be longer than {most:,} bytes of UTF-8")
     if 0 in data:
         raise ValueError(f"{what} cannot hold a NUL character")
     return data.decode()
+
+
+def check_kind_name(name: str) -> str:
+    """A kind, a key and a timer's name must fit together in one entry of PostgreSQL's index."""
+    return check_name("a kind's name", name, 255)
 
 
 def shard_of(key: Key) -> int:

@@ -6,6 +6,7 @@ its turns ends in a `Turn`, which the keeper adds to the next commit.
 A change is found by encoding the state, since `==` takes 1 for `True`. The last encoding is also
 what a turn that raises goes back to. It is first made when the actor is loaded, so a turn that only
 reads writes nothing: no defaults for an unknown key, and no upgrade that a rollback could not read.
+But a default that differs each time is saved with the first turn, which may have told it to others.
 
 A timer may be replaced or cancelled after it was read from the store. So each timer that was read
 names the last turn that was saved by then, and is passed over if a later one has touched its name.
@@ -82,6 +83,18 @@ class Turn:
     working: bool = False
     """Whether the actor may have work under way after it."""
 
+    def replies(self) -> list[Reply[Any]]:
+        """Those that it was given, or that it answers or passes on."""
+        addresses = [*self.letter.packed.beside] if self.letter else []
+        for out in self.outs:
+            if type(out) is Refusal:
+                addresses.append(out.reply)
+            elif type(out) is Post:
+                addresses += (out.to, *out.message.beside)
+            elif type(out) is Publication:
+                addresses += out.message.beside
+        return [address for address in addresses if isinstance(address, Reply)]
+
     def add_to(self, batch: Batch, key: Key) -> None:
         """Make `batch` the net effect of its turns and this one."""
         if self.erased:
@@ -150,7 +163,7 @@ class Instance:
     """One actor in memory. Making it raises `LoadError` if this code cannot load `stored`."""
 
     __slots__ = (
-        *("_data", "_erased_at", "_kept", "_touched", "_turns", "_values"),
+        *("_data", "_erased_at", "_kept", "_novel", "_touched", "_turns", "_values"),
         *("actor", "key", "kind", "settled"),
     )
 
@@ -165,7 +178,7 @@ class Instance:
         self._touched: dict[str, int] = {}  # The last turn to touch each timer, oldest first.
         self._data = b""
         self._kept: Kept = {}
-        self._load(stored)
+        self._novel = self._load(stored)
 
     def begin(self, letter: Letter | None) -> Turn:
         self._turns += 1
@@ -177,13 +190,13 @@ class Instance:
     def finish(self, turn: Turn) -> None:
         """Find what a turn has changed. If that raises, the turn must be undone."""
         if turn.erased:
+            self._novel = self._load(None)
             turn.timers = None
             self._erased_at = turn.number
-            self._load(None)
             return
         data = self.kind.encode(self.actor, self._kept, self._values)
-        if data != self._data:
-            self._data = data
+        if data != self._data or self._novel:
+            self._data, self._novel = data, False
             turn.state = State(self.kind.version, data)
         if turn.timers:
             self._note_timers(turn)
@@ -192,13 +205,14 @@ class Instance:
         """Go back to the state after the last turn, with transient fields at their defaults."""
         self._load(State(self.kind.version, self._data))
 
-    def _load(self, stored: State | None) -> None:
-        kept = self.kind.load(self.actor, stored, self._values)
+    def _load(self, stored: State | None) -> bool:
+        kept, novel = self.kind.load(self.actor, stored, self._values)
         try:
             self._data = self.kind.encode(self.actor, kept, self._values)
         except MessageError as error:
             raise LoadError(str(error)) from error
         self._kept = kept
+        return novel
 
     def _note_timers(self, turn: Turn) -> None:
         touched = self._touched

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 
-from .._errors import StoreError, StoreUnavailableError
+from .._errors import RejectedError, StoreError, StoreUnavailableError
 from . import schema
 from .sqlite import transaction
 
@@ -22,6 +22,7 @@ _PASSING = {
     *(sqlite3.SQLITE_NOMEM, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN),
     sqlite3.SQLITE_PROTOCOL,
 }
+_REJECTING = {sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_MISMATCH}
 
 Opened = tuple[sqlite3.Connection, Callable[[], object]]
 """A connection to a store, and what lets go of it."""
@@ -32,6 +33,8 @@ def error_for(path: str, error: sqlite3.Error) -> StoreError:
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code == sqlite3.SQLITE_NOTADB:
         return StoreError(f"{path} is not a SQLite database: give the store a path of its own")
+    if code in _REJECTING:
+        return RejectedError(f"{path} rejected a change: {error}")
     return (StoreUnavailableError if code in _PASSING else StoreError)(f"{path}: {error}")
 
 

@@ -8,9 +8,9 @@ that has been evicted saves nothing.
 The database numbers mail, in the order of the batch, and that number is the order of delivery.
 Numbers from different nodes become visible out of order, so no scan begins at the last one seen.
 
-Keys, names and sizes are checked before they reach a batch, so no row can fail it for good. Any
-method may raise `StoreUnavailableError`, and may then be called again. Another `StoreError` is
-final.
+Keys, names and sizes are checked before they reach a batch, but a database may still reject a row,
+and then `commit` raises `RejectedError`. Any method may raise `StoreUnavailableError`, and may then
+be called again. Another `StoreError` is final.
 """
 
 from collections.abc import Sequence
