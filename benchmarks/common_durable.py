@@ -20,7 +20,7 @@ async def call_counters(
     meter: Meter, n: int, callers: int, add: Callable[[int], Awaitable[int]]
 ) -> int:
     """Have `callers` tasks make `n` calls of `add(key)` between them. Return the answers' sum."""
-    calls, total = iter(range(n)), 0
+    keys, calls, total = iter(range(COUNTERS)), iter(range(n)), 0
 
     async def caller() -> None:
         nonlocal total
@@ -28,12 +28,14 @@ async def call_counters(
             answer = await add(call * _STRIDE % COUNTERS)
             total += answer
 
-    async def warm_up(key: int) -> None:
-        await add(key)
+    async def warm_up() -> None:
+        for key in keys:
+            await add(key)
 
+    # With as many callers as are timed, since SQLite's log is slower to sync while it still grows.
     async with trio.open_nursery() as nursery:
-        for key in range(COUNTERS):
-            nursery.start_soon(warm_up, key)
+        for _ in range(callers):
+            nursery.start_soon(warm_up)
     with meter.timed():
         async with trio.open_nursery() as nursery:
             for _ in range(callers):
