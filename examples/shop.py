@@ -1,8 +1,9 @@
 """A shop with a JSON API. It needs Starlette and Hypercorn.
 
-Each cart is an actor, and so is the stock. An order reserves its goods, pays through a stand-in
-that often fails, and releases the goods if it cannot pay. The card "declined" is always declined.
-SIGTERM or Ctrl-C lets the orders that are under way finish.
+Each cart is a durable actor, and so is the stock. An order reserves its goods, pays through a
+stand-in that often fails, and releases the goods if it cannot pay. The card "declined" is always
+declined. SIGTERM or Ctrl-C lets the orders that are under way finish. After `kill -9`, the next run
+finishes them.
 
     curl localhost:8000/stock
     curl localhost:8000/carts/ada/items --json '{"item": "tea", "quantity": 2}'
@@ -17,7 +18,7 @@ import sys
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Annotated
 
@@ -30,8 +31,10 @@ try:
     from starlette.routing import Route
     from web import first_error, serving
 
-    from swactor_core import Actor, Address, Ctx, Escalate, Flow, Reply, Resume
-    from swactor_trio import TrioRuntime, open_runtime
+    from swactor_core import Actor, Address, Ctx, Flow, Reply
+    from swactor_trio import TrioRuntime
+    from swactor_trio.cluster import Cluster, Durable, DurableCtx, StoreError, join_cluster
+    from swactor_trio.net import RemoteError, open_node
 except ModuleNotFoundError as missing:
     sys.exit(f'shop: {missing}. In the project\'s folder, run: pip install ".[examples]"')
 
@@ -40,6 +43,8 @@ Goods = dict[str, int]  # How many of each item.
 PRICES = {"tea": 350, "cup": 900, "pot": 2400}  # In cents.
 OPENING_STOCK = {"tea": 100, "cup": 20, "pot": 3}
 RETRY_AFTER = (0.1, 0.2, 0.4)
+STOCK = "all"  # The key of the one stock.
+GO_ON_AFTER = 10
 LONGEST_BODY = 1_000
 GRACE = 10
 
@@ -69,50 +74,80 @@ class Payments:
 
 
 @dataclass(frozen=True)
+class Receipt:
+    order: str
+    goods: Goods
+    cents: int
+
+
+@dataclass(frozen=True)
+class Charge:
+    receipt: Receipt
+    card: str
+    reply_to: Reply[None]
+
+
+class Cashier(Actor[Charge]):
+    """Has the payment service. A durable actor holds only what can be saved, and looks this up."""
+
+    def __init__(self, payments: Payments) -> None:
+        self.payments = payments
+
+    def handle(self, ctx: Ctx[Charge], msg: Charge) -> None:
+        order, cents = msg.receipt.order, msg.receipt.cents
+        ctx.spawn_task(self.payments.charge, order, msg.card, cents, then=msg.reply_to)
+
+
+@dataclass(frozen=True)
 class Look:
     reply_to: Reply[Goods]
 
 
 @dataclass(frozen=True)
 class Reserve:
+    order: str
     goods: Goods
     reply_to: Reply[None]
 
 
 @dataclass(frozen=True)
 class Release:
-    goods: Goods
+    order: str
     reply_to: Reply[None]
 
 
-StockMessage = Look | Reserve | Release
+@dataclass(frozen=True)
+class Sold:
+    order: str
 
 
-class Stock(Actor[StockMessage]):
-    """What is left to sell. A reservation takes all of its goods, or none."""
+StockMessage = Look | Reserve | Release | Sold
 
-    def __init__(self, goods: Goods) -> None:
-        self.left = Counter(goods)
 
-    def handle(self, ctx: Ctx[StockMessage], msg: StockMessage) -> None:
+@dataclass
+class Stock(Durable[StockMessage]):
+    """What is left to sell. An order reserves all of its goods or none, and only once."""
+
+    left: Counter[str] = field(default_factory=lambda: Counter(OPENING_STOCK))
+    reserved: dict[str, Goods] = field(default_factory=dict)
+
+    def handle(self, ctx: DurableCtx[StockMessage], msg: StockMessage) -> None:
         match msg:
             case Look(reply_to):
                 ctx.send(reply_to, dict(self.left))
-            case Reserve(goods, reply_to) if short := Counter(goods) - self.left:
+            case Reserve(order, _, reply_to) if order in self.reserved:
+                ctx.send(reply_to, None)
+            case Reserve(_, goods, reply_to) if short := Counter(goods) - self.left:
                 ctx.fail(reply_to, Refused(f"not enough in stock: {', '.join(short)}"))
-            case Reserve(goods, reply_to):
+            case Reserve(order, goods, reply_to):
+                self.reserved[order] = goods
                 self.left.subtract(goods)
                 ctx.send(reply_to, None)
-            case Release(goods, reply_to):
-                self.left.update(goods)
+            case Release(order, reply_to):
+                self.left.update(self.reserved.pop(order, {}))
                 ctx.send(reply_to, None)
-
-
-@dataclass(frozen=True)
-class Receipt:
-    order: str
-    goods: Goods
-    cents: int
+            case Sold(order):
+                del self.reserved[order]
 
 
 @dataclass(frozen=True)
@@ -128,67 +163,101 @@ class Order:
     reply_to: Reply[Receipt]
 
 
-CartMessage = Look | Add | Order
+@dataclass(frozen=True)
+class GoOn:
+    """Sent by a timer, if an order was left unfinished."""
 
 
-class Cart(Actor[CartMessage]):
-    """One customer's goods. Its messages wait during an order, so a double click buys once."""
+CartMessage = Look | Add | Order | GoOn
 
-    def __init__(self, name: str, stock: Address[StockMessage], payments: Payments) -> None:
-        self.name, self.stock, self.payments = name, stock, payments
-        self.goods: Goods = {}
-        self.orders = 0
 
-    def handle(self, ctx: Ctx[CartMessage], msg: CartMessage) -> None:
+@dataclass
+class Cart(Durable[CartMessage]):
+    """One customer's goods. Its messages wait during an order, so a double click buys once.
+
+    A flow dies with the process. So an order is saved first, with a timer that starts it again, and
+    each of its steps can be repeated without harm.
+    """
+
+    goods: Counter[str] = field(default_factory=Counter)
+    orders: int = 0
+    unfinished: tuple[Receipt, str] | None = None  # With its card.
+
+    def handle(self, ctx: DurableCtx[CartMessage], msg: CartMessage) -> None:
         match msg:
             case Look(reply_to):
                 ctx.send(reply_to, dict(self.goods))
             case Add(item, quantity, reply_to):
-                self.goods[item] = self.goods.get(item, 0) + quantity
+                self.goods[item] += quantity
                 ctx.send(reply_to, dict(self.goods))
+            case Order(_, reply_to) if not self.goods:
+                ctx.fail(reply_to, Refused("the cart is empty"))
             case Order(card, reply_to):
-                ctx.run(self.order, card, then=reply_to)
+                self.unfinished = self.unfinished or (self.next_receipt(ctx.key), card)
+                ctx.run(self.order, *self.unfinished, reply_to)
+            case GoOn() if self.unfinished:
+                ctx.run(self.order, *self.unfinished, None)
 
-    def order(self, ctx: Ctx[CartMessage], card: str) -> Flow[Receipt]:
-        if not self.goods:
-            raise Refused("the cart is empty")
+    def next_receipt(self, name: str) -> Receipt:
         self.orders += 1
         cents = sum(PRICES[item] * quantity for item, quantity in self.goods.items())
-        receipt = Receipt(f"{self.name}-{self.orders}", dict(self.goods), cents)
-        yield from ctx.ask(self.stock, Reserve, receipt.goods)
-        try:
-            yield from self.pay(ctx, receipt, card)
-        except Exception:
-            yield from ctx.ask(self.stock, Release, receipt.goods)
-            raise
-        self.goods.clear()
-        return receipt
+        return Receipt(f"{name}-{self.orders}", dict(self.goods), cents)
 
-    def pay(self, ctx: Ctx[CartMessage], receipt: Receipt, card: str) -> Flow[None]:
-        charge = partial(self.payments.charge, receipt.order, card, receipt.cents)
+    def order(
+        self,
+        ctx: DurableCtx[CartMessage],
+        receipt: Receipt,
+        card: str,
+        reply_to: Reply[Receipt] | None,
+    ) -> Flow[None]:
+        stock = ctx.address(Stock, STOCK)
+        ctx.set_timer("order", GO_ON_AFTER, GoOn())
+        try:
+            yield from ctx.ask(stock, Reserve, receipt.order, receipt.goods)
+            yield from self.pay(ctx, receipt, card)
+        except (Refused, Declined, ConnectionError) as error:
+            # To raise would undo this step, which is to end the order.
+            yield from ctx.ask(stock, Release, receipt.order)
+            if reply_to is not None:
+                ctx.fail(reply_to, error)
+        else:
+            ctx.send(stock, Sold(receipt.order))
+            self.goods -= Counter(receipt.goods)
+            if reply_to is not None:
+                ctx.send(reply_to, receipt)
+        self.unfinished = None
+        ctx.cancel_timer("order")
+
+    def pay(self, ctx: DurableCtx[CartMessage], receipt: Receipt, card: str) -> Flow[None]:
+        cashier = ctx.lookup("cashier")
+        assert cashier is not None
         for delay in RETRY_AFTER:
             try:
-                return (yield from ctx.spawn_task(charge))
+                return (yield from ctx.ask(cashier, Charge, receipt, card))
             except ConnectionError:
                 yield from ctx.sleep(delay)
-        yield from ctx.spawn_task(charge)
+        yield from ctx.ask(cashier, Charge, receipt, card)
+
+
+MESSAGES = [Receipt, Charge, Look, Reserve, Release, Sold, Add, Order, GoOn, Refused, Declined]
+
+
+class BadName(Exception):
+    """A cart's name cannot be a key."""
 
 
 class Shop:
     """The actors, as the routes see them."""
 
-    def __init__(self, runtime: TrioRuntime, payments: Payments, goods: Goods) -> None:
-        self.runtime, self.payments = runtime, payments
-        # A restart would forget what has been sold, so a failure of the stock ends the server.
-        self.stock = runtime.spawn(Stock, goods, supervise=Escalate())
-        self.carts: dict[str, Address[CartMessage]] = {}
+    def __init__(self, runtime: TrioRuntime, cluster: Cluster) -> None:
+        self.runtime, self.cluster = runtime, cluster
+        self.stock = cluster.address(Stock, STOCK)
 
     def cart(self, name: str) -> Address[CartMessage]:
-        if name not in self.carts:
-            self.carts[name] = self.runtime.spawn(
-                Cart, name, self.stock, self.payments, supervise=Resume()
-            )
-        return self.carts[name]
+        try:
+            return self.cluster.address(Cart, name)
+        except ValueError as error:
+            raise BadName(f"that is no name for a cart: {error}") from None
 
 
 class AddBody(msgspec.Struct, forbid_unknown_fields=True):
@@ -211,8 +280,8 @@ async def show_stock(request: Request) -> JSONResponse:
 
 async def show_cart(request: Request) -> JSONResponse:
     shop: Shop = request.app.state.shop
-    cart = shop.carts.get(request.path_params["name"])  # Looking makes no actor.
-    return JSONResponse({} if cart is None else await shop.runtime.ask(cart, Look))
+    cart = shop.cart(request.path_params["name"])  # Looking stores nothing.
+    return JSONResponse(await shop.runtime.ask(cart, Look))
 
 
 async def add_item(request: Request) -> JSONResponse:
@@ -225,16 +294,16 @@ async def add_item(request: Request) -> JSONResponse:
 async def place_order(request: Request) -> JSONResponse:
     shop: Shop = request.app.state.shop
     body = msgspec.json.decode(await request.body(), type=OrderBody)
-    if (cart := shop.carts.get(request.path_params["name"])) is None:
-        raise Refused("the cart is empty")
+    cart = shop.cart(request.path_params["name"])
     return JSONResponse(asdict(await shop.runtime.ask(cart, Order, body.card)), 201)
 
 
-# What a flow raises comes out of `runtime.ask` as itself, so Starlette can map it to a status.
+# An actor's error comes out of `runtime.ask` with its class, so Starlette can map it to a status.
 STATUSES: Mapping[type[Exception], int] = {
     msgspec.DecodeError: 400,
     UnicodeDecodeError: 400,
     ClientDisconnect: 400,
+    BadName: 400,
     Declined: 402,
     Refused: 409,
     ConnectionError: 503,
@@ -242,14 +311,17 @@ STATUSES: Mapping[type[Exception], int] = {
 
 
 async def explain(status: int, request: Request, error: Exception) -> JSONResponse:
-    return JSONResponse({"error": str(error)}, status)
+    text = error.text if isinstance(error, RemoteError) else str(error)
+    return JSONResponse({"error": text}, status)
 
 
-def make_app(payments: Payments, goods: Goods = OPENING_STOCK) -> Starlette:
+def make_app(payments: Payments, store: str) -> Starlette:
     @asynccontextmanager
     async def lifespan(app: Starlette) -> AsyncIterator[None]:
-        async with open_runtime(grace=GRACE) as runtime:
-            app.state.shop = Shop(runtime, payments, goods)
+        async with open_node(messages=MESSAGES, grace=GRACE) as node:
+            node.runtime.spawn(Cashier, payments, name="cashier")
+            cluster = await join_cluster(node, store, kinds=[Cart, Stock])
+            app.state.shop = Shop(node.runtime, cluster)
             yield
 
     return Starlette(
@@ -279,16 +351,17 @@ def main() -> None:
     )
     parser.add_argument("--host", default="127.0.0.1", help="where clients connect")
     parser.add_argument("--port", type=int, default=8000, help="0 picks a free one")
+    parser.add_argument("--store", default="shop.db", help="the file that keeps carts and stock")
     parser.add_argument("--flakiness", type=float, default=0.3, help="share of payments that fail")
     parser.add_argument("--delay", type=float, default=0.05, help="seconds that a payment takes")
     options = parser.parse_args()
     for name, most in {"port": 65535, "flakiness": 1, "delay": 2}.items():
         if not 0 <= getattr(options, name) <= most:
             parser.error(f"--{name} must be from 0 to {most}")
-    app = make_app(Payments(options.flakiness, options.delay))
+    app = make_app(Payments(options.flakiness, options.delay), options.store)
     try:
         trio.run(run, app, options.host, options.port)
-    except* OSError as group:
+    except* (OSError, StoreError) as group:
         sys.exit(f"shop: {first_error(group)}")
 
 

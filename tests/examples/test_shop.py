@@ -10,14 +10,14 @@ import pytest
 import trio
 from example_support import either_signal, load, run, start
 
-from swactor_trio.testing import simulate, sweep
+from swactor_trio.testing import current_network, simulate, sweep
 
 shop = load("shop.py")
 
 
 @contextmanager
 def serve(*arguments):
-    with start("shop.py", "--port", 0, *arguments) as server:
+    with start("shop.py", "--port", 0, "--store", ":memory:", *arguments) as server:
         url = server.expect(r"http://\S+")[0]
         with httpx.Client(base_url=url, trust_env=False, timeout=60) as client:
             yield server, client
@@ -25,7 +25,7 @@ def serve(*arguments):
 
 @asynccontextmanager
 async def in_memory(payments):
-    app = shop.make_app(payments)
+    app = shop.make_app(payments, "shop.db")
     client = httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://shop")
     async with app.router.lifespan_context(app), client:
         yield client
@@ -60,6 +60,7 @@ def test_bad_requests_are_refused_and_harm_nobody():
             assert client.post("/carts/ada/items", content=body).status_code == 400
         assert client.post("/carts/ada/items", content=b" " * 2_000).status_code == 413
         assert client.post("/carts/ada/orders", json={"card": "4242"}).status_code == 409
+        assert client.get("/carts/a%00b").status_code == 400
         with socket.create_connection(("127.0.0.1", client.base_url.port)) as raw:
             raw.sendall(b"GET /stock HTTP/1.1\r\nHost: \xff\r\nConnection: close, \xff\r\n\r\n")
             raw.recv(1)
@@ -80,7 +81,7 @@ def test_a_signal_lets_an_order_finish(number):
 
 def test_a_port_that_is_taken_is_named_without_a_traceback():
     with socket.create_server(("127.0.0.1", 0)) as taken:
-        status, _, err = run("shop.py", "--port", taken.getsockname()[1])
+        status, _, err = run("shop.py", "--store", ":memory:", "--port", taken.getsockname()[1])
     assert (status, err.count("\n")) == (1, 1)
     assert "in use" in err
 
@@ -140,3 +141,31 @@ def test_the_end_waits_for_an_order_whose_client_has_left():
 
     simulate(main)
     assert payments.charged == {"ada-1": 350}
+
+
+def test_an_order_that_a_crash_cuts_short_is_finished_by_the_next_run():
+    moments = iter(range(12))
+
+    async def main():
+        payments, ordering = shop.Payments(flakiness=0, delay=0.1), trio.Event()
+
+        async def first_run():
+            async with in_memory(payments) as client:
+                await client.post("/carts/ada/items", json={"item": "pot"})
+                ordering.set()
+                await client.post("/carts/ada/orders", json={"card": "4242"})
+                await trio.sleep_forever()
+
+        current_network().start_soon("shop", first_run)
+        await ordering.wait()
+        await trio.sleep(0.02 * next(moments))
+        current_network().crash("shop")
+        charged_before = bool(payments.charged)
+        async with in_memory(payments) as client:
+            await trio.sleep(60)
+            left, cart = [(await client.get(path)).json() for path in ("/stock", "/carts/ada")]
+        sold = len(payments.charged)
+        assert (left["pot"], cart) == (3 - sold, {} if sold else {"pot": 1})
+        return sold and not charged_before
+
+    assert any([simulate(main, seed=seed) for seed in range(12)])  # noqa: C419  Each must run.
