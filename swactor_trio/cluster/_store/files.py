@@ -54,7 +54,7 @@ def open_memory() -> Opened:
 def open_file(path: str) -> Opened:
     """Open or make a store, and keep other nodes off it until it is closed."""
     real = os.path.realpath(path)
-    with _explained(path), ExitStack() as stack:
+    with explained(path), ExitStack() as stack:
         lock = ExitStack()
         stack.enter_context(lock)  # First, so that it is let go of last.
         db = stack.enter_context(closing(_connect(real)))
@@ -77,7 +77,7 @@ def visit(path: str) -> Iterator[sqlite3.Connection]:
     if not os.path.isfile(path):
         raise StoreError(f"there is no file {path}")
     uri = f"{Path(path).absolute().as_uri()}?mode=rw"
-    with _explained(path), closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as db:
+    with explained(path), closing(sqlite3.connect(uri, uri=True, isolation_level=None)) as db:
         if not _is_store(db, path):
             raise StoreError(f"{path} is empty: no node has used it yet")
         yield db
@@ -124,7 +124,7 @@ def _create(db: sqlite3.Connection) -> None:
 
 
 @contextmanager
-def _explained(path: str) -> Iterator[None]:
+def explained(path: str) -> Iterator[None]:
     try:
         yield
     except sqlite3.Error as error:

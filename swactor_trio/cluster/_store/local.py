@@ -2,11 +2,13 @@
 
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar, TypeVarTuple
+from queue import SimpleQueue
+from typing import Any, TypeVar, TypeVarTuple
 
+import outcome
 import trio
 import trio.testing
 
@@ -19,9 +21,11 @@ from .sqlite import Database
 T = TypeVar("T")
 Ts = TypeVarTuple("Ts")
 
+Runner = tuple[Callable[[Callable[[], Any]], Awaitable[Any]], Callable[[], object]]
+
 
 class Disk:
-    """The real machine's files and time. A simulation puts a subclass in `DISK`."""
+    """Files and time. A simulation puts a subclass in `DISK`."""
 
     def __init__(self) -> None:
         self.time: Callable[[], float] = time.time
@@ -29,20 +33,42 @@ class Disk:
     def open(self, path: str) -> files.Opened:
         return files.open_memory() if path == files.MEMORY else files.open_file(path)
 
-    @trio.lowlevel.enable_ki_protection
     async def run(self, path: str, fn: Callable[[], T]) -> T:
         """Make a call that uses the store at `path`. Once begun, it is not cancelled."""
+        await trio.lowlevel.checkpoint()
+        return fn()
+
+    def runner(self, path: str) -> Runner:
+        """Return what makes one store's calls, and what ends that."""
+        return partial(self.run, path), lambda: None
+
+
+class _RealDisk(Disk):
+    """Gives each file a thread of its own.
+
+    `to_thread` would wait for the user's threads, and add a fifth to the time of a commit. And
+    without the GIL, a connection that several threads have used stays open past its `close`.
+    """
+
+    def runner(self, path: str) -> Runner:
         if path == files.MEMORY:
-            await trio.lowlevel.checkpoint()
-            return fn()
-        # `to_thread` would wait for the user's threads, and add a fifth to the time of a commit.
-        await trio.lowlevel.checkpoint_if_cancelled()
-        token, task = trio.lowlevel.current_trio_token(), trio.lowlevel.current_task()
-        trio.lowlevel.start_thread_soon(
-            fn, partial(token.run_sync_soon, trio.lowlevel.reschedule, task)
-        )
-        result: T = await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
-        return result
+            return super().runner(path)
+        token = trio.lowlevel.current_trio_token()
+        calls: SimpleQueue[tuple[Callable[[], object], trio.lowlevel.Task] | None] = SimpleQueue()
+
+        def serve() -> None:
+            while (call := calls.get()) is not None:
+                token.run_sync_soon(trio.lowlevel.reschedule, call[1], outcome.capture(call[0]))
+                del call  # It may hold a large batch.
+
+        @trio.lowlevel.enable_ki_protection
+        async def run(fn: Callable[[], object]) -> object:
+            await trio.lowlevel.checkpoint_if_cancelled()
+            calls.put((fn, trio.lowlevel.current_task()))
+            return await trio.lowlevel.wait_task_rescheduled(lambda _: trio.lowlevel.Abort.FAILED)
+
+        trio.lowlevel.start_thread_soon(serve, lambda _: None)
+        return run, partial(calls.put, None)
 
 
 class _MockedDisk(Disk):
@@ -53,9 +79,6 @@ class _MockedDisk(Disk):
         start = time.time() - clock.current_time()
         self.time = lambda: start + clock.current_time()
 
-    async def run(self, path: str, fn: Callable[[], T]) -> T:
-        return await super().run(files.MEMORY, fn)
-
 
 DISK: trio.lowlevel.RunVar[Disk | None] = trio.lowlevel.RunVar("disk", default=None)
 
@@ -63,7 +86,7 @@ DISK: trio.lowlevel.RunVar[Disk | None] = trio.lowlevel.RunVar("disk", default=N
 def _disk() -> Disk:
     if (disk := DISK.get()) is None:
         clock = trio.lowlevel.current_clock()
-        disk = _MockedDisk(clock) if isinstance(clock, trio.testing.MockClock) else Disk()
+        disk = _MockedDisk(clock) if isinstance(clock, trio.testing.MockClock) else _RealDisk()
         DISK.set(disk)
     return disk
 
@@ -72,24 +95,32 @@ class SqliteStore:
     """Makes the calls of a `Database` one at a time. `Store` documents them."""
 
     def __init__(
-        self, disk: Disk, path: str, database: Database, close: Callable[[], object]
+        self, disk: Disk, path: str, runner: Runner, database: Database, close: Callable[[], object]
     ) -> None:
         self._disk, self._path, self._database, self._close = disk, path, database, close
+        self._run, self._end = runner
         self._turn = trio.StrictFIFOLock()
 
     @classmethod
     async def open(cls, path: str, node: str, kinds: Sequence[str]) -> "SqliteStore":
         disk = _disk()
+        run, end = runner = disk.runner(path)
 
         def join() -> SqliteStore:
             db, close = disk.open(path)
             try:
-                return cls(disk, path, Database(db, disk.time, node, kinds), close)
-            except sqlite3.Error as error:
+                with files.explained(path):
+                    return cls(disk, path, runner, Database(db, disk.time, node, kinds), close)
+            except StoreError:
                 close()
-                raise files.error_for(path, error) from error
+                raise
 
-        return await disk.run(path, join)
+        try:
+            store: SqliteStore = await run(join)
+        except BaseException:
+            end()
+            raise
+        return store
 
     def time(self) -> float:
         return self._disk.time()
@@ -129,6 +160,9 @@ class SqliteStore:
                 await self._call(self._database.leave)
             with suppress(StoreError):
                 await self._call(self._close)
+            # Any call that is still to come finds the connection closed, and needs no thread.
+            self._run = partial(self._disk.run, self._path)
+            self._end()
 
     async def _call(self, fn: Callable[[*Ts], T], *args: *Ts) -> T:
         try:
@@ -136,7 +170,8 @@ class SqliteStore:
         except trio.WouldBlock:
             await self._turn.acquire()
         try:
-            return await self._disk.run(self._path, lambda: fn(*args))
+            result: T = await self._run(lambda: fn(*args))
+            return result
         except sqlite3.Error as error:
             raise files.error_for(self._path, error) from error
         finally:
