@@ -59,6 +59,7 @@ nav:
       - networking.md
       - messages.md
       - processes.md
+      - durable.md
       - testing.md
       - observing.md
       - tracing.md
@@ -75,5 +76,6 @@ nav:
       - glossary.md
       - protocol.md
       - encoding.md
+      - stored-format.md
       - changelog.md
       - contributing.md
