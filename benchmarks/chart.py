@@ -65,7 +65,7 @@ def chart(runner: Runner, sections: dict[str, list[Row]]) -> str:
             _text(x(tick), at, f"{tick:g}{TIMES}", 'text-anchor="middle"')
             for at in (TOP - 16, y + 24)
         ]
-    title = "swactor-trio against each row's best Python rival, and any that its target names"
+    title = "swactor-trio against each row's best Python rival"
     return "\n".join(
         [
             f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" '

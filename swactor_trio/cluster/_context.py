@@ -191,7 +191,10 @@ class DurableCtx(Generic[M]):
         then: Callable[[DurableCtx[M], outcome.Maybe[T]], object] | Reply[T] | None = None,
         pause: bool = False,
     ) -> Handle[T]:
-        """As `Ctx.spawn_task`. The task starts once this turn is saved."""
+        """As `Ctx.spawn_task`. The task starts once this turn is saved.
+
+        An argument that could be a field of state is copied, so no later turn changes it.
+        """
         handle: Handle[T] = self._starter.spawn(async_fn, args, then, pause, False)
         return handle
 
@@ -202,6 +205,6 @@ class DurableCtx(Generic[M]):
         then: Callable[[DurableCtx[M], outcome.Maybe[T]], object] | Reply[T] | None = None,
         pause: bool = False,
     ) -> Handle[T]:
-        """As `Ctx.spawn_blocking`. The call starts once this turn is saved."""
+        """As `Ctx.spawn_blocking`. It starts, and has its arguments, as with `spawn_task`."""
         handle: Handle[T] = self._starter.spawn(fn, args, then, pause, True)
         return handle

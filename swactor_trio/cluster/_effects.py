@@ -76,6 +76,9 @@ class TurnEffects:
         if turn is not None and isinstance(to, Reply):
             turn.last_words += (Refusal(to, self._copy(error)),)
 
+    def copy(self, value: object) -> object:
+        return self._values.copy(value)
+
     # For `DurableCtx`.
 
     def own_address(self) -> Address[Any]:

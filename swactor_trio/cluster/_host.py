@@ -155,7 +155,8 @@ class Host(Actor[Any]):
         self._effects.withdraw(turn, error)
         self._end(turn)
         afterwards, self._afterwards = self._afterwards, ()
-        for then in afterwards:
+        # A saved message is now a dead letter, and must not also have been dealt with.
+        for then in () if isinstance(turn.letter, SavedLetter) else afterwards:
             self.turn(then)
 
     def _report_error(self, ctx: Ctx[Any]) -> None:

@@ -88,6 +88,8 @@ class Kind:
             made = {n: make() for n, make in self._defaults.items() if n not in fields}
             first = self._first_defaults
             novel = any(n in first and not same(value, first[n]) for n, value in made.items())
+            # Once an actor has seen a new field's default, a change of that must not reach it.
+            novel |= bool(stored and stored.version == self.version and made.keys() & first.keys())
             fields |= made
         except LoadError:
             raise
@@ -120,6 +122,15 @@ class Kind:
                 fields = self.cls.upgrade(version, fields)
                 if not isinstance(fields, dict):
                     raise LoadError(f"upgrade returned {type(fields).__name__}, and not a dict")
+            for name, value in fields.items():
+                try:
+                    values.pack_field(value, MAX_STATE)
+                except MessageError as error:
+                    raise LoadError(
+                        f"{self.name}.{name} cannot be saved after upgrade(). If it holds an "
+                        "instance that came as a dict, list its class in messages=[...], or have "
+                        f"upgrade() replace it ({error})"
+                    ) from None
             others = [name for name in fields if name not in self._plain]
             kept = {n: Raw(values.pack_field(fields.pop(n), MAX_STATE)) for n in others}
         if kept and (new := [name for name in self._plain if name not in fields]):

@@ -85,6 +85,10 @@ class _StateLowering(_Noting):
         return super()._lower_items(tag, items, depth)
 
 
+class _Fields(dict[str, Any]):
+    """The fields of a stored instance. It cannot be saved, so `upgrade` cannot overlook one."""
+
+
 class _Outdated(Shape):
     """For `upgrade`: gives an instance that today's class cannot take as a dict of its fields."""
 
@@ -94,9 +98,11 @@ class _Outdated(Shape):
 
     def build(self, given: State, extras: State) -> Any:
         try:
-            return given | extras if self._today is None else self._today.build(given, extras)
+            if self._today is not None:
+                return self._today.build(given, extras)
         except (MessageError, ValueError):
-            return given | extras
+            pass
+        return _Fields(given | extras)
 
 
 class Values:
@@ -155,6 +161,13 @@ class Values:
             raise
         except Exception as error:  # Damaged bytes, or a `Codec` that objects.
             raise MessageError(f"cannot decode a value: {error!r}") from error
+
+    def copy(self, value: object) -> object:
+        """Return a copy of what could be a field of state, and anything else as it is."""
+        try:
+            return self.unpack(self.pack_field(value, MAX_MESSAGE))
+        except MessageError:
+            return value
 
     def copy_error(self, error: Exception) -> Exception:
         """Return an error as it would arrive on another node."""

@@ -95,6 +95,7 @@ class Work:
         ctx, tell = self._turns.begin_work(), self._then(then)
         if any(type(arg) is DurableCtx for arg in args):
             raise TypeError("a ctx works only during its turn: have the job return its result")
+        args = tuple(map(self._effects.copy, args))  # It starts after later turns have run.
         self._starting_job = True
         try:
             if blocking:

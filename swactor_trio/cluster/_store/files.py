@@ -32,10 +32,14 @@ def error_for(path: str, error: sqlite3.Error) -> StoreError:
     """Tell an outage from a fault that will stay."""
     code = getattr(error, "sqlite_errorcode", 0) & 0xFF
     if code == sqlite3.SQLITE_NOTADB:
-        return StoreError(f"{path} is not a SQLite database: give the store a path of its own")
+        return _no_database(path)
     if code in _REJECTING:
         return RejectedError(f"{path} rejected a change: {error}")
     return (StoreUnavailableError if code in _PASSING else StoreError)(f"{path}: {error}")
+
+
+def _no_database(path: str) -> StoreError:
+    return StoreError(f"{path} is not a SQLite database: give the store a path of its own")
 
 
 def in_use(path: str) -> StoreError:
@@ -54,6 +58,8 @@ def open_memory() -> Opened:
 def open_file(path: str) -> Opened:
     """Open or make a store, and keep other nodes off it until it is closed."""
     real = os.path.realpath(path)
+    if os.path.isfile(real) and os.path.getsize(real) == 1:  # SQLite takes that for an empty one.
+        raise _no_database(path)
     with explained(path), ExitStack() as stack:
         lock = ExitStack()
         stack.enter_context(lock)  # First, so that it is let go of last.
