@@ -14,14 +14,12 @@ from collections import Counter, deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 from itertools import compress
 from math import isqrt
 
-import outcome
 import trio
 
-from swactor_core import Actor, Address, Ctx, Escalate, Handle, Reply, Stopped
+from swactor_core import Actor, Address, Ctx, Escalate, Flow, Handle, Reply, Stopped
 from swactor_trio.net import Node, UnreachableError, open_node
 
 LARGEST = 20_000_000
@@ -118,24 +116,19 @@ class Batcher(Actor[Message]):
                 if not (request := self.queue.popleft()).reply_to.abandoned:
                     batch.append(request)
             if batch:
-                worker, items = self.free.pop(), [request.item for request in batch]
-                ctx.ask(worker, Batch, items, then=partial(self.finished, worker, batch))
+                ctx.run(self.crunch, self.free.pop(), batch, pause=False)
         if self.timer and not self.queue:
             self.timer.cancel()
             self.timer, self.overdue = None, False
 
-    def finished(
-        self,
-        worker: Address[Batch],
-        batch: list[Request],
-        ctx: Ctx[Message],
-        result: "outcome.Maybe[list[int]]",
-    ) -> None:
-        if isinstance(result, outcome.Error):  # The worker has ended, and will be replaced.
+    def crunch(self, ctx: Ctx[Message], worker: Address[Batch], batch: list[Request]) -> Flow[None]:
+        try:
+            answers = yield from ctx.ask(worker, Batch, [request.item for request in batch])
+        except Exception as error:  # The worker has ended, and will be replaced.
             for request in batch:
-                ctx.fail(request.reply_to, UnreachableError(f"its batch was lost: {result.error}"))
+                ctx.fail(request.reply_to, UnreachableError(f"its batch was lost: {error}"))
             return
-        for request, answer in zip(batch, result.unwrap(), strict=True):
+        for request, answer in zip(batch, answers, strict=True):
             ctx.send(request.reply_to, answer)  # Harmless if this caller has given up.
         self.free.append(worker)
         self.dispatch(ctx)

@@ -19,7 +19,7 @@ from typing import NamedTuple
 import trio
 from trio_util import move_on_when
 
-from swactor_core import Actor, Address, Ctx, Escalate, Reply, RuntimeConfig
+from swactor_core import Actor, Address, Ctx, Escalate, Flow, Reply, RuntimeConfig
 from swactor_core.patterns import Pool
 from swactor_trio import open_runtime, pump
 
@@ -118,9 +118,11 @@ class Reader(Actor[Read]):
     """Hashes one batch at a time, on a thread."""
 
     def handle(self, ctx: Ctx[Read], msg: Read) -> None:
-        ctx.spawn_blocking(
-            read_all, msg.files, then=lambda ctx, got: ctx.send(msg.index, got.unwrap()), pause=True
-        )
+        ctx.run(self.read, msg)
+
+    def read(self, ctx: Ctx[Read], msg: Read) -> Flow[None]:
+        found = yield from ctx.spawn_blocking(read_all, msg.files)
+        ctx.send(msg.index, found)
 
 
 def read_all(files: list[File]) -> Findings:

@@ -22,7 +22,7 @@ import outcome
 import trio
 from trio_util import move_on_when
 
-from swactor_core import Actor, ActorFailedError, Address, Ctx, Escalate, Handle, Reply
+from swactor_core import Actor, ActorFailedError, Address, Ctx, Escalate, Flow, Handle, Reply
 from swactor_trio import TrioRuntime, open_runtime
 from swactor_trio.testing import simulate
 
@@ -63,24 +63,17 @@ class Store(Actor[Reading]):
     def handle(self, ctx: Ctx[Reading], msg: Reading) -> None:
         self.rows.append(msg)
         if not self.writing:
-            self.flush(ctx)
-
-    def on_drain(self, ctx: Ctx[Reading]) -> None:
-        if self.rows:
-            self.flush(ctx)
+            ctx.run(self.flush, pause=False)
 
     def on_stop(self, ctx: Ctx[Reading], error: Exception | None) -> None:
         ctx.spawn_blocking(self.close, pinned=True)
 
-    def flush(self, ctx: Ctx[Reading]) -> None:
-        rows, self.rows, self.writing = self.rows, [], True
-        ctx.spawn_blocking(self.write, rows, then=self.written, pinned=True)
-
-    def written(self, ctx: Ctx[Reading], result: "outcome.Maybe[None]") -> None:
-        result.unwrap()
+    def flush(self, ctx: Ctx[Reading]) -> Flow[None]:
+        self.writing = True
+        while self.rows:
+            rows, self.rows = self.rows, []
+            yield from ctx.spawn_blocking(self.write, rows, pinned=True)
         self.writing = False
-        if self.rows:
-            self.flush(ctx)
 
     def write(self, rows: list[Reading]) -> None:
         self.db = self.db or open_database(self.path)
@@ -118,7 +111,7 @@ class Device(Actor[Poll]):
         if msg.reply_to and self.backoff:
             ctx.fail(msg.reply_to, ConnectionError("waiting to reconnect"))
         elif not (msg.reply_to and msg.reply_to.abandoned):
-            ctx.spawn_task(self.poll, then=partial(self.polled, msg.reply_to), pause=True)
+            ctx.run(self.take_reading, msg.reply_to)
 
     def on_drain(self, ctx: Ctx[Poll]) -> None:
         ctx.spawn_task(self.hang_up, pause=True)
@@ -127,10 +120,9 @@ class Device(Actor[Poll]):
         if self.timer:
             self.timer.cancel()  # A poll that is not yet due is not lost work.
 
-    def polled(
-        self, reply_to: Reply[Reading] | None, ctx: Ctx[Poll], result: "outcome.Maybe[bytes | None]"
-    ) -> None:
-        if (answer := result.unwrap()) is None:
+    def take_reading(self, ctx: Ctx[Poll], reply_to: Reply[Reading] | None) -> Flow[None]:
+        answer = yield from ctx.spawn_task(self.poll)
+        if answer is None:
             self.backoff = min(self.backoff * 2 or FIRST_BACKOFF, LONGEST_BACKOFF)
             self.schedule(ctx, self.backoff * ctx.random.uniform(0.75, 1))
             if reply_to:

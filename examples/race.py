@@ -9,12 +9,11 @@ Run it with `python examples/race.py`.
 
 import argparse
 from dataclasses import dataclass
-from functools import partial
 
 import outcome
 import trio
 
-from swactor_core import Actor, Ctx, Reply
+from swactor_core import Actor, Ctx, Flow, Reply
 from swactor_trio import open_runtime
 from swactor_trio.testing import SimulationError, simulate, sweep
 
@@ -36,6 +35,8 @@ Message = Get | Changed
 
 
 class Cache(Actor[Message]):
+    pause = False  # So that a load holds up nobody else.
+
     def __init__(self, database: Database) -> None:
         self.database = database
         self.prices: dict[str, int] = {}
@@ -44,27 +45,23 @@ class Cache(Actor[Message]):
         match msg:
             case Get(item, reply_to) if item in self.prices:
                 ctx.send(reply_to, self.prices[item])
-            case Get():
-                self.load(ctx, msg)
+            case Get(item, reply_to):
+                ctx.run(self.load, item, then=reply_to, pause=self.pause)
             case Changed(item):
                 self.prices.pop(item, None)
 
-    def load(self, ctx: Ctx[Message], get: Get) -> None:
-        ctx.spawn_blocking(self.select, get.item, then=partial(self.loaded, get))
+    def load(self, ctx: Ctx[Message], item: str) -> Flow[int]:
+        self.prices[item] = yield from ctx.spawn_blocking(self.select, item)
+        return self.prices[item]
 
     def select(self, item: str) -> int:
         return self.database[item]
-
-    def loaded(self, get: Get, ctx: Ctx[Message], result: "outcome.Maybe[int]") -> None:
-        self.prices[get.item] = price = result.unwrap()
-        ctx.send(get.reply_to, price)
 
 
 class FixedCache(Cache):
     """Holds its messages during a load, so that a `Changed` comes after it."""
 
-    def load(self, ctx: Ctx[Message], get: Get) -> None:
-        ctx.spawn_blocking(self.select, get.item, then=partial(self.loaded, get), pause=True)
+    pause = True
 
 
 async def shop(kind: type[Cache]) -> None:
