@@ -47,6 +47,35 @@ class Browser(Actor):
         ctx.send(self.to, "stopped")
 
 
+class Stepper(Actor):
+    """Answers each message, a flow, with that flow's result."""
+
+    def handle(self, ctx, msg):
+        ctx.run(*msg[:-1], then=msg[-1])
+
+
+def add_two(ctx, counter):
+    before = yield from ctx.ask(counter, Get)
+    ctx.send(counter, 2)
+    return [before, (yield from ctx.ask(counter, Get))]
+
+
+def wait_in_turn(ctx, promise):
+    try:
+        yield from ctx.run(oversleep, timeout=0.01)
+    except TimeoutError:
+        yield from ctx.sleep(0.01)
+        return ["timeout", (yield from ctx.spawn_task(promise))]
+
+
+def oversleep(ctx):
+    yield from ctx.sleep(60)
+
+
+def run_flow(runtime, flow, *args):
+    return runtime.ask_future(runtime.spawn(Stepper), lambda reply: (flow, *args, reply))
+
+
 def count(runtime):
     probe, counter = Probe(runtime), runtime.spawn(Counter, supervise=Restart())
     for msg in (1, "not a number", 40, 2):
@@ -65,8 +94,10 @@ async def main():
 
     runtime = Runtime(RuntimeConfig(num_workers=2))
     seen["by tick"] = count(runtime).messages
+    added = run_flow(runtime, add_two, runtime.spawn(Counter))
     while runtime.tick():
         pass
+    seen["flow by tick"] = added.result(0)
 
     try:
         Runtime(engine=AsyncioEngine())
@@ -80,5 +111,7 @@ async def main():
         probe, finished = Probe(runtime), asyncio.Event()
         runtime.spawn(Browser, promise, probe.address, finished)
         await finished.wait()
+        waited = run_flow(runtime, wait_in_turn, promise)
+        seen["flow on asyncio"] = await asyncio.wrap_future(waited)
     seen["waits"] = probe.messages
     print(json.dumps(seen))

@@ -34,6 +34,8 @@ def test_actors_run_in_pyodide_by_tick_and_on_the_javascript_event_loop():
         "platform": "emscripten",
         "loop": "WebLoop",
         "by tick": [42],
+        "flow by tick": [0, 2],
+        "flow on asyncio": ["timeout", "promise"],
         "refused": "the runtime requires BLOCKING",
         "on asyncio": [42],
         "waits": ["timer", "promise", "stopped"],

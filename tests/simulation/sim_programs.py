@@ -20,6 +20,7 @@ from swactor_core import (
     AskFailedError,
     DeadLetter,
     Escalate,
+    HandleCancelledError,
     Reply,
     Restart,
     Resume,
@@ -71,6 +72,8 @@ class Clerk(Actor):
                 ctx.send(reply, value)
             case Query("slow", value, reply):
                 ctx.spawn_task(trio.sleep, 1, then=lambda c, _: c.send(reply, value), pause=True)
+            case Query("flow", value, reply):
+                ctx.run(self.echo_later, value, then=reply, pause=False)
             case Query("bounce", (address, value), reply):
                 ctx.send(address, Query("echo", value, reply))
             case Query("keep", _, reply):
@@ -80,6 +83,10 @@ class Clerk(Actor):
                 cycle.append(cycle)
             case Query("raise", _, _):
                 raise Boom
+
+    def echo_later(self, ctx, value):
+        yield from ctx.sleep(1)
+        return (yield from ctx.ask(ctx.self_addr, Query, "echo", value))
 
 
 def a_node(config=None, **options):
@@ -115,8 +122,10 @@ class Order:
 ORDERS = ["plain"] * 4 + [
     *("raise", "child", "child", "task", "bad task", "daemon", "blocking", "pinned"),
     *("timer", "ask", "ask", "watch", "quit", "stop", "kill", "keep", "tangle"),
-    *("stash", "unstash", "cancel"),
+    *("stash", "unstash", "cancel", "flow", "flow", "flow", "answer by flow", "daemon flow"),
 ]
+WAITS = ["sleep", "task", "bad task", "blocking", "ask", "ask", "watch", "flow"]
+ASIDES = ["plain"] * 8 + ["raise", "task", "child", "cancel", "stop", "kill", "quit"]
 
 
 def some_policy():
@@ -154,7 +163,7 @@ class World:
 class Subject(Actor):
     def __init__(self, world, parent=None):
         self.world, self.parent = world, parent
-        self.running = self.children = 0
+        self.running = self.children = self.flows = 0
         self.last = -1
         self.pinned, self.kept, self.handles = [], [], []
         self.over = False
@@ -172,12 +181,15 @@ class Subject(Actor):
             raise Boom
 
     def on_drain(self, ctx):
-        self.act(ctx, random.choice(["plain"] * 9 + ["raise", "timer", "task", "ask", "cancel"]))
+        self.act(
+            ctx, random.choice(["plain"] * 9 + ["raise", "timer", "task", "ask", "cancel", "flow"])
+        )
 
     def on_stop(self, ctx, error):
         world = self.world
         world.check(world.alive.pop(ctx.self_addr, None) is self, "on_stop follows on_start, once")
         world.check(not self.running, "tasks end before on_stop")
+        world.check(not self.flows, "flows are closed before on_stop")
         world.check(not self.children, "children end before on_stop")
         world.check(self.pinned == sorted(self.pinned), "pinned calls run in order")
         self.over = True
@@ -221,10 +233,46 @@ class Subject(Actor):
         elif msg.what == "tangle":
             cycle = [msg.reply_to]
             cycle.append(cycle)
+        elif msg.what == "answer by flow":
+            self.handles.append(self.start_flow(ctx, msg.number, then=msg.reply_to))
         else:
             self.handles.append(self.act(ctx, msg.what))
             if msg.reply_to is not None:
                 ctx.send(msg.reply_to, msg.number)
+
+    def start_flow(self, ctx, value=None, depth=2, **options):
+        pause, limit = random.random() < 0.5, random.choice([0.01, None, None])
+        return ctx.run(self.flow, value, depth, pause=pause, timeout=limit, **options)
+
+    def flow(self, ctx, value, depth):
+        self.flows += 1
+        try:
+            for _ in range(random.randint(0, 3)):
+                with suppress(Boom, TimeoutError, AskFailedError, HandleCancelledError):
+                    yield from self.start_wait(ctx, depth)
+                self.world.check(not self.over, "no step of a flow after on_stop")
+                self.world.history.append((ctx.now(), repr(ctx.self_addr), "step"))
+                self.act(ctx, random.choice(ASIDES))
+            return value
+        finally:
+            self.flows -= 1
+            self.world.check(ctx.self_addr in self.world.alive, "`finally` has its actor's turn")
+
+    def start_wait(self, ctx, depth):
+        other, soon = random.choice(self.world.addresses), random.random() / 50
+        match random.choice(WAITS):
+            case "task" | "bad task" as what:
+                return ctx.spawn_task(self.work, soon, what == "bad task")
+            case "blocking":
+                return ctx.spawn_blocking(self.block, [], 0)
+            case "ask":
+                return ctx.ask(other, self.world.order, "relayed")
+            case "watch":
+                return ctx.watch(other)
+            case "flow" if depth:
+                self.handles.append(inner := self.start_flow(ctx, depth=depth - 1))
+                return inner
+        return ctx.sleep(soon)
 
     def act(self, ctx, what):
         world, pause = self.world, random.random() < 0.5
@@ -254,6 +302,10 @@ class Subject(Actor):
                 )
             case "watch":
                 return ctx.watch(other, then=self.then)
+            case "flow":
+                return self.start_flow(ctx, then=random.choice([None, self.then]))
+            case "daemon flow":
+                return self.start_flow(ctx, daemon=True)
             case "cancel":
                 for handle in filter(None, self.handles):
                     handle.cancel()
@@ -298,6 +350,8 @@ async def supervision_storm():
             world.sent.difference_update(numbers)
         except AskFailedError:
             pass
+        except Boom:
+            world.check(what == "answer by flow", "only a flow answers with its own error")
 
     async def pester():
         for _ in range(60):
@@ -329,6 +383,8 @@ async def supervision_storm():
 
 
 # The network.
+
+QUERIES = ["echo", "slow", "flow", "bounce", "raise", "drop", "tangle"]
 
 
 async def network_storm():
@@ -377,7 +433,7 @@ async def network_storm():
                     for sent in count():
                         padding = bytes(random.choice([0] * 6 + [5000, 300_000]))
                         await runtime.send_when_ready(clerk, Note((link, sent, padding)))
-                        what = random.choice(["echo", "slow", "bounce", "raise", "drop", "tangle"])
+                        what = random.choice(QUERIES)
                         asks.start_soon(ask, runtime, clerk, what, next(numbers), echo)
                         await trio.sleep(random.choice([0, 0.01, 8]))
                         if calm.is_set():
