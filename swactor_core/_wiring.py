@@ -19,9 +19,10 @@ from ._services import asks, names
 from ._services.actor_asks import ActorAsk, ActorGather
 from ._services.cell import Cell
 from ._services.deliver import deliver_to as deliver_to
-from ._services.flows import FlowRun, Sleep
+from ._services.flows import FlowRun
 from ._services.names import join_group as join_group
 from ._services.names import leave_group as leave_group
+from ._services.sleeps import Sleep
 from ._services.stash import stash as stash
 from ._services.stash import unstash as unstash
 from ._services.tasks import spawn_blocking as spawn_blocking

@@ -29,12 +29,13 @@ from ._services.cell import Cell, local
 from ._services.flows import FlowRun
 from ._services.gather import Gather, Outcomes
 from ._services.hooks import Ending
-from ._services.work import TurnWrapper, Work
+from ._services.work import Work
 from ._system import Instrument, closed_error
 from ._timer_heap import TimerHeap
 from ._worker.inbox import Inbox
 from ._worker.mailbox import Signal
 from ._worker.worker import CALL_USER_CODE, Runnable
+from ._wrapper import TurnWrapper
 
 __all__ = [
     "Ask",

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from bdb import BdbQuit
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import partial
@@ -123,11 +124,11 @@ async def hosted(
 
 
 def _worst(own: BaseException | None, runtimes: BaseException | None) -> BaseException | None:
-    """The body's own error wins, unless it is a cancellation or the runtime's is a Ctrl-C."""
+    """The body's own error wins, unless it is a cancellation or the runtime's is a wish to quit."""
     if own is None or runtimes is None:
         return own or runtimes
     cancelled = BaseExceptionGroup("", [own]).split(trio.Cancelled)[1] is None
-    if cancelled or not isinstance(runtimes, Exception):
+    if cancelled or not isinstance(runtimes, Exception) or isinstance(runtimes, BdbQuit):
         runtimes.__context__ = runtimes.__context__ or (None if cancelled else own)
         return runtimes
     return own

@@ -20,7 +20,7 @@ from .._address import Address, Cancel, Reply, nothing
 from .._context import Args, Fn, Then
 from .._errors import ends_the_program
 from .._stages import ENDING, RUNNING, STUCK, Moment
-from .._system import ASK, FREE, WORK
+from .._system import ASK, FREE
 from .._worker.worker import Runnable, invoke
 from .actor_asks import ActorAsk, hopeless
 from .asks import Ask
@@ -299,21 +299,6 @@ class _Wake(Runnable):
 
     def resume(self) -> None:
         self._flow.wake(self._error, _WAITS_PER_TURN)
-
-
-class Sleep(Work):
-    noun = "a sleep"
-
-    def __init__(self, cell: Cell, seconds: float, then: Then) -> None:
-        cell.system.check_delay("seconds", seconds, "sleep")
-        super().__init__(cell, WORK, then, False)
-        self._cancel_timer = cell.system.clock.timer(seconds, partial(self.complete, None))
-
-    def waits_for(self) -> str:
-        return "sleep"
-
-    def give_up(self) -> None:
-        self._cancel_timer()
 
 
 def _count_again(work: Work) -> None:

@@ -32,6 +32,7 @@ from .._stages import CANCEL, CUT, DRAINING, ENDING, IN_ON_STOP, RESTART, RUNNIN
 from .._system import DUE, FREE
 from .._worker.mailbox import Signal
 from .._worker.worker import Runnable, invoke
+from .._wrapper import TurnWrapper
 from .asks import Ask
 from .cell import Cell, Record
 
@@ -48,23 +49,6 @@ class Waiter(Protocol):
 
     def wake(self, error: Exception | None) -> None: ...
     def wake_later(self, error: Exception | None) -> None: ...
-
-
-class TurnWrapper(Protocol):
-    """Stands around an actor's turns, and decides when what they start may happen."""
-
-    def turn(self, step: Callable[[], T], /) -> T:
-        """Return `step()`, which is a continuation or a step of a flow, or raise.
-
-        A flow's first step, and the `finally` of one that is cancelled, may run inside a turn.
-        """
-
-    def hold(self, effect: Callable[[], None], /) -> None:
-        """Call `effect` later, on the actor's worker, or never if its work has been cancelled.
-
-        It sends an ask, starts a task or blocking call, or answers a `then=reply`. That last is
-        held just after the turn that made the answer.
-        """
 
 
 class Work(Handle[Any], Runnable):

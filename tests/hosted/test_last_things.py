@@ -252,3 +252,10 @@ async def test_many_escalations_at_once_take_steps_in_proportion(caplog):
             for _ in range(500):
                 runtime.send_to(runtime.spawn(Bare, supervise=Escalate()), boom)
     assert runtime.statistics().handled < 500 * 10
+
+
+async def test_quitting_the_debugger_wins_over_the_error_that_it_causes_in_the_body():
+    with pytest.raises(BdbQuit):
+        async with open_runtime(threaded=True) as runtime:
+            with trio.CancelScope(shield=True):
+                await runtime.ask(runtime.spawn(Bare), Call, quit_debugger)
