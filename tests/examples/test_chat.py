@@ -7,6 +7,7 @@ import socket
 import subprocess
 import sys
 from contextlib import AsyncExitStack, suppress
+from pathlib import Path
 
 import pytest
 import trio
@@ -176,9 +177,11 @@ def test_two_servers_share_a_room_in_one_order_and_each_outlives_the_other():
 
 
 def resident_megabytes(program):
-    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(program.pid)])) / 1024
+    pages = int(Path(f"/proc/{program.pid}/statm").read_text().split()[1])
+    return pages * resource.getpagesize() / 2**20
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 @pytest.mark.parametrize(("crowd", "rounds", "lines"), [(1000, 8, 10), (2, 40, 100)])
 def test_one_who_never_reads_is_dropped_and_the_rest_see_one_order(crowd, rounds, lines):
     async def enter(stack, name, **options):
