@@ -7,6 +7,7 @@ import gc
 import random
 from collections import Counter
 from contextlib import suppress
+from contextvars import ContextVar
 from dataclasses import dataclass
 from itertools import count
 from typing import Any
@@ -34,6 +35,7 @@ from swactor_trio.net import UnreachableError, open_node
 from swactor_trio.testing import current_network
 
 PORT = 7000
+STEPPING = ContextVar("the number of the flow that is running")
 
 
 class Boom(Exception):
@@ -124,7 +126,7 @@ ORDERS = ["plain"] * 4 + [
     *("timer", "ask", "ask", "watch", "quit", "stop", "kill", "keep", "tangle"),
     *("stash", "unstash", "cancel", "flow", "flow", "flow", "answer by flow", "daemon flow"),
 ]
-WAITS = ["sleep", "task", "bad task", "blocking", "ask", "ask", "watch", "flow"]
+WAITS = ["sleep", "task", "bad task", "blocking", "ask", "ask", "ask all", "watch", "flow"]
 ASIDES = ["plain"] * 8 + ["raise", "task", "child", "cancel", "stop", "kill", "quit"]
 
 
@@ -163,7 +165,7 @@ class World:
 class Subject(Actor):
     def __init__(self, world, parent=None):
         self.world, self.parent = world, parent
-        self.running = self.children = self.flows = 0
+        self.running = self.children = self.flows = self.pausing = 0
         self.last = -1
         self.pinned, self.kept, self.handles = [], [], []
         self.over = False
@@ -217,6 +219,7 @@ class Subject(Actor):
     def handle(self, ctx, msg):
         world = self.world
         world.check(not self.over, "no message after on_stop")
+        world.check(not self.pausing, "no message while a flow pauses the actor")
         if not isinstance(msg, Order):
             return
         if msg.what == "stash" and msg.number not in world.stashed:
@@ -242,20 +245,27 @@ class Subject(Actor):
 
     def start_flow(self, ctx, value=None, depth=2, **options):
         pause, limit = random.random() < 0.5, random.choice([0.01, None, None])
-        return ctx.run(self.flow, value, depth, pause=pause, timeout=limit, **options)
+        holds = pause and not options.get("daemon")
+        return ctx.run(self.flow, value, depth, holds, pause=pause, timeout=limit, **options)
 
-    def flow(self, ctx, value, depth):
+    def flow(self, ctx, value, depth, holds):
+        world = self.world
         self.flows += 1
+        self.pausing += holds
+        STEPPING.set(number := next(world.numbers))
         try:
             for _ in range(random.randint(0, 3)):
-                with suppress(Boom, TimeoutError, AskFailedError, HandleCancelledError):
-                    yield from self.start_wait(ctx, depth)
-                self.world.check(not self.over, "no step of a flow after on_stop")
-                self.world.history.append((ctx.now(), repr(ctx.self_addr), "step"))
+                for handle in [self.start_wait(ctx, depth) for _ in range(random.randint(1, 2))]:
+                    with suppress(Boom, TimeoutError, AskFailedError, HandleCancelledError):
+                        yield from handle
+                    world.check(not self.over, "no step of a flow after on_stop")
+                    world.check(STEPPING.get() == number, "a flow keeps its own variables")
+                world.history.append((ctx.now(), repr(ctx.self_addr), "step"))
                 self.act(ctx, random.choice(ASIDES))
             return value
         finally:
             self.flows -= 1
+            self.pausing -= holds
             self.world.check(ctx.self_addr in self.world.alive, "`finally` has its actor's turn")
 
     def start_wait(self, ctx, depth):
@@ -267,6 +277,9 @@ class Subject(Actor):
                 return ctx.spawn_blocking(self.block, [], 0)
             case "ask":
                 return ctx.ask(other, self.world.order, "relayed")
+            case "ask all":
+                targets = self.world.addresses[:2]
+                return ctx.ask_all(targets, self.world.order, "relayed", timeout=soon)
             case "watch":
                 return ctx.watch(other)
             case "flow" if depth:
