@@ -16,3 +16,5 @@ try {
   console.error(error.message);
   process.exit(1);
 }
+// A timer that Python has cancelled stays set in JavaScript, and Node would wait for it.
+process.exit(0);
