@@ -11,7 +11,9 @@ from collections.abc import Iterator
 
 from .._address import Reply
 from .._errors import AskFailedError
+from .._events import DeadLetterReason
 from .asks import Ask
+from .carrying import Carried
 from .cell import Cell
 from .work import Work, describe_with_flows, pauses_of
 
@@ -28,9 +30,19 @@ def break_cycle(work: Work) -> None:
         if target is cell and work.pause:
             who = describe_with_flows(cell)
             ask.fail(AskFailedError(f"{who} asked itself while it is paused, so it cannot answer"))
+            _take_back(cell, ask)
         elif _may_be_waited_for(cell) and (cycle := _find_cycle(ask)):
             names = " -> ".join(describe_with_flows(it.asker) for it in (*cycle, ask) if it.asker)
             ask.fail(AskFailedError(f"deadlock: each is paused on an ask to the next: {names}"))
+
+
+def _take_back(cell: Cell, ask: Ask) -> None:
+    """Or the actor would handle, once its pause is over, the request that it was refused."""
+    entries = cell.take_all()
+    items = [item.item if type(item) is Carried else item for _, item in entries]
+    cell.put_back([entry for entry, item in zip(entries, items, strict=True) if item is not ask])
+    if any(item is ask for item in items):
+        ask.discard(cell, DeadLetterReason.REFUSED)
 
 
 def _may_be_waited_for(cell: Cell) -> bool:

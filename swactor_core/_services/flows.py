@@ -66,7 +66,9 @@ class FlowRun(Work):
         self._cancel_timer: Cancel = nothing
         self._cancel_break: Cancel = nothing
         self._on_end: Callable[[Exception | None], object] = nothing
-        super().__init__(cell, FREE if daemon else ASK, then, pause and not daemon)
+        starter = cell.work.flow if cell.work and then is None else None
+        pause = pause and not (daemon or (starter is not None and starter.daemon))
+        super().__init__(cell, FREE if daemon else ASK, then, pause)
         self.daemon = not self.weight
         if type(then) is Reply and pause and isinstance(then._route, Ask):
             then._route.answered_by = self
@@ -261,7 +263,7 @@ class FlowRun(Work):
         unseen = []
         for work, cut_short in list(self.started.items()) if self.started else ():
             work.claim()
-            wanted = error is None and not (cut_short and not work.waiters)
+            wanted = bool(work.waiters) if cut_short else error is None
             if work.finished and work.error is not None:
                 if wanted:
                     unseen.append(work)

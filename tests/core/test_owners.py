@@ -91,7 +91,7 @@ def test_each_lowlevel_name_has_a_user_outside_the_core():
     folders = ("swactor_trio", "examples", "swactor_core/patterns", "swactor_core/testing")
     texts = [path.read_text("utf-8") for each in folders for path in (ROOT / each).rglob("*.py")]
     words = {word for text in texts if "lowlevel" in text for word in re.findall(r"\w+", text)}
-    assert set(lowlevel.__all__) - words == set()
+    assert set(lowlevel.__all__) - words == {"TurnWrapper"}  # A protocol is met by its shape.
 
 
 def test_the_diagram_of_the_lifecycle_is_the_transition_table():

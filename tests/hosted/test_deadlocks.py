@@ -16,7 +16,7 @@ def pausing(rig, label, to, fn=None, **options):
 @pytest.mark.parametrize("timeout", [None, 60])
 async def test_a_paused_ask_to_oneself_fails_at_once(rig, timeout):
     a = await rig.spawn("a", kind=Bare)
-    await rig.send(a, pausing(rig, "a", a, timeout=timeout), "next")
+    await rig.send(a, pausing(rig, "a", a, rig.then("a"), timeout=timeout), "next")
     assert rig.saw("a") == [AskFailedError, "next"]
 
 

@@ -514,3 +514,29 @@ async def test_a_flow_that_a_daemon_leaves_behind_is_waited_for(rig):
     await rig.end("stop", a)
     await rig.advance(1)
     assert rig.saw("a") == ["done"]
+
+
+async def test_a_flow_that_a_daemon_waits_for_holds_no_messages_either(open_rig):
+    def daemon(ctx):
+        while True:
+            yield from ctx.run(waiting_on(lambda ctx: ctx.sleep(1)))
+
+    async with open_rig() as rig:
+        a, _ = await run(rig, daemon, daemon=True)
+        await rig.send(a, "not held")
+        await rig.runtime.wait_idle()
+    assert rig.saw("a") == ["not held"]
+
+
+async def test_a_flows_timeout_does_not_cancel_what_another_flow_also_waits_for(rig):
+    loads = []
+
+    def load(ctx):
+        loads.append(loads[0] if loads else ctx.sleep(2))
+        return (yield from loads[0])
+
+    a, _ = await run(rig, load, timeout=1, pause=False)
+    await run(rig, load, actor=a, pause=False)
+    for _ in range(2):
+        await rig.advance(1)
+    assert rig.saw("a") == [TimeoutError, None]
