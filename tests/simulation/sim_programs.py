@@ -36,6 +36,7 @@ from swactor_trio.testing import current_network
 
 PORT = 7000
 STEPPING = ContextVar("the number of the flow that is running")
+IN_DAEMON = ContextVar("in_daemon", default=None)
 
 
 class Boom(Exception):
@@ -245,11 +246,14 @@ class Subject(Actor):
 
     def start_flow(self, ctx, value=None, depth=2, **options):
         pause, limit = random.random() < 0.5, random.choice([0.01, None, None])
-        holds = pause and not options.get("daemon")
-        return ctx.run(self.flow, value, depth, holds, pause=pause, timeout=limit, **options)
+        # What a daemon starts with no `then` is a daemon too.
+        daemon = options.get("daemon") or (IN_DAEMON.get() is self and not options.get("then"))
+        args = value, depth, pause and not daemon, daemon
+        return ctx.run(self.flow, *args, pause=pause, timeout=limit, **options)
 
-    def flow(self, ctx, value, depth, holds):
+    def flow(self, ctx, value, depth, holds, daemon):
         world = self.world
+        IN_DAEMON.set(self if daemon else None)
         self.flows += 1
         self.pausing += holds
         STEPPING.set(number := next(world.numbers))
