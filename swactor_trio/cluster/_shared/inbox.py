@@ -86,7 +86,9 @@ class FarReply(ReplyRoute):
         self._keeper.driver.call(self._when_ended, callback)
 
     def forgotten(self) -> None:
-        why = f"the Reply sent to {self.case.key} was dropped unanswered: call ctx.send(reply, value)"
+        why = (
+            f"the Reply sent to {self.case.key} was dropped unanswered: call ctx.send(reply, value)"
+        )
         self._keeper.soon(self.fail, AskFailedError(why))
 
     def end(self) -> None:
@@ -140,8 +142,9 @@ class FarLetter(Numbered):
     def repeated(self, answers: list[Answer]) -> None:
         self._case.silence()
         self._case.confirmed = True
-        for item in (*answers, Confirm(self.number, True)):
-            self._case.say(item)
+        for answer in answers:
+            self._case.say(answer)
+        self._case.say(Confirm(self.number, True))
 
     def _place_of(self, address: Address[Any]) -> int | None:
         route = route_of(address)
@@ -190,7 +193,9 @@ class Inbox:
             if not case.confirmed:
                 self.send_back(sender, case)
             for reply in list(case.replies.values()):
-                why = f"{case.key} took the message, and will not answer, since its node was evicted"
+                why = (
+                    f"{case.key} took the message, and will not answer, since its node was evicted"
+                )
                 reply.fail(AskFailedError(why))
 
     def tidy(self, now: float) -> None:

@@ -1,7 +1,6 @@
 """A node's life in a cluster: opening the store, joining, keeping its place, and leaving."""
 
 import re
-from collections.abc import Callable
 from functools import partial
 
 import trio
@@ -13,9 +12,9 @@ from ..._nursery import open_lasting_nursery
 from ...net import AuthenticationError, Node, UnreachableError
 from ...net._options import check_port, endpoint
 from .._directory import Directory
-from .._errors import StoreError, warn_of_unlisted
+from .._errors import warn_of_unlisted
 from .._store.shared import SIMULATED, SharedStore
-from .._store.url import Url
+from .._store.url import Url, needing_the_driver
 from .peers import DIAL_ERRORS
 from .site import Options, Site
 
@@ -26,17 +25,8 @@ _TIDY_EVERY = 600.0
 _ADVERTISED = re.compile(r"(?:\[([^]\s]+)]|([^:\s/]+))(?::(\d+))?")
 
 
-def needs_driver(error: ImportError) -> StoreError:
-    return StoreError(
-        "a postgresql:// store needs psycopg and libpq: "
-        f"pip install 'swactor-trio[postgres]' ({' '.join(str(error).split())})"
-    )
-
-
-async def join_shared(
-    node: Node, url: str, directory: Directory, options: Options, tie: Callable[[Site], object]
-) -> Site:
-    """Join the cluster at a URL. `tie` must start the site's driver, and stop it with the node."""
+async def join_shared(node: Node, url: str, directory: Directory, options: Options) -> Site:
+    """Join the cluster at a URL. The caller must start the site's driver, and then `settle`."""
     lowlevel.check_seconds("lease", options.lease)
     if not _SHORTEST_LEASE <= options.lease <= _LONGEST_LEASE:
         raise ValueError(f"lease must be from 0.1 to 600 seconds, not {options.lease!r}")
@@ -47,14 +37,19 @@ async def join_shared(
     serve = partial(_serve, node, Url(url), directory, options, life)
     site: Site = await node._nursery.start(serve, name="swactor cluster")
     life.shield = True  # It ends by itself, after the runtime.
-    tie(site)
-    lowlevel.when_runtime(node.runtime, "ending", partial(node.runtime._portal.call, site.look_soon))
+    lowlevel.when_runtime(
+        node.runtime, "ending", partial(node.runtime._portal.call, site.look_soon)
+    )
+    return site
+
+
+async def settle(site: Site) -> None:
+    """Begin to take shards, and wait a moment for them."""
     site.membership.serving = True
     site.look_soon()
     with trio.move_on_after(_SETTLING):
         while not _has_settled(site):
-            await trio.sleep(0.005)
-    return site
+            await site.news.park()
 
 
 def _has_settled(site: Site) -> bool:
@@ -68,10 +63,8 @@ def _has_settled(site: Site) -> bool:
 async def _open(url: Url, patience: float) -> SharedStore:
     if (simulated := SIMULATED.get()) is not None:
         return simulated(url.name)
-    try:
+    with needing_the_driver():
         from .._store.postgres import PostgresStore
-    except ImportError as error:
-        raise needs_driver(error) from None
     return await PostgresStore.open(url, patience)
 
 

@@ -63,7 +63,7 @@ class SharedKeeper(Keeper):
         self._records: dict[Key, dict[str, Record]] = {}
 
     def count_shards(self) -> int:
-        return 0 if self.closed else len(self.held)
+        return len(self.held)
 
     def admits(self, shard: Shard, urgent: bool) -> bool:
         if shard not in self.held or self.closed:

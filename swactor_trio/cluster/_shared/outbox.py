@@ -7,9 +7,8 @@ has ended, its node has said so, or this node was evicted. Until then its line i
 
 import itertools
 from collections import OrderedDict
-from collections.abc import Callable
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from swactor_core import AskFailedError, DeadLetterReason, Reply, lowlevel
 from swactor_core.lowlevel import Cancel, Clock, ReplyRoute, route_of
@@ -19,7 +18,6 @@ from ...net._errors import MessageError
 from .._errors import logger
 from .._placement import Key
 from .._room import Room
-from .._turns import Letter
 from .items import Abandon, Again, Answer, Beside, Channel, Deliver, Done, Inquire, Response, settle
 from .keeper import SharedKeeper, shard_for
 from .layout import Layout
@@ -247,7 +245,9 @@ class Outbox:
         for stand_in in parcel.near or ():
             if stand_in.waiting:  # Only the route is kept, so a forgotten reply is still noticed.
                 self._pending[route := route_of(stand_in.real)] = parcel.key
-                route.when_ended(partial(self._keeper.driver.call, self._pending.pop, route, None))
+                route.when_ended(
+                    partial(self._keeper.driver.call, self._pending.__delitem__, route)
+                )
         parcel.near = None
 
     def _retry_on_time(self) -> None:

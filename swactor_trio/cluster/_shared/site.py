@@ -1,6 +1,5 @@
 """One node of a cluster, put together: it is the `Router`, and passes news between its parts."""
 
-
 import ssl
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -94,6 +93,8 @@ class Site:
         self.inbox = Inbox(keeper, self._welcomes)
         self._call, self._local = driver.call, LocalRouter(keeper)
         self._back = trio.Event()
+        self.news = trio.lowlevel.ParkingLot()
+        """Is woken when links, nodes or shards may have changed."""
 
     # As the router.
 
@@ -133,6 +134,7 @@ class Site:
 
     def look_soon(self) -> None:
         self.membership.look_soon()
+        self.news.unpark_all()
 
     def links_changed(self) -> None:
         self.look_soon()
@@ -143,6 +145,7 @@ class Site:
         self.members.value = tuple(Member(row.id, row.address, row.kinds) for row in rows)
         if gained:
             self.driver.scan()
+        self.news.unpark_all()
         self.outbox.reconsider()
 
     def joined(self, remembered: bool) -> None:

@@ -20,13 +20,12 @@ from .url import Url
 # Lost connections, conflicts, a lack of resources, locks, shutdowns, I/O errors, and a standby.
 _PASSING = ("08", "40", "53", "55P03", "57", "58", "25006")
 _NO_PRIVILEGE = "42501"
-_CONNECT_TIME = 10
 _FINE = (pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK)
 
 
 def conninfo_of(url: Url) -> str:
     """Add our defaults to a URL, or raise if libpq cannot read it."""
-    defaults = {"connect_timeout": _CONNECT_TIME, "fallback_application_name": "swactor"}
+    defaults = {"connect_timeout": "10", "fallback_application_name": "swactor"}
     try:
         given = conninfo_to_dict(url.conninfo)
     except (psycopg.Error, UnicodeError):
@@ -37,6 +36,13 @@ def conninfo_of(url: Url) -> str:
             "In a password, write % as %25, & as %26 and a space as %20"
         )
     return make_conninfo("", **defaults | given | {"client_encoding": "UTF8"})
+
+
+async def _dial(conninfo: bytes) -> PGconn:
+    """On a thread, since libpq looks up names and tries several hosts only while it blocks."""
+    return await trio.to_thread.run_sync(
+        pq.PGconn.connect, conninfo, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+    )
 
 
 class Connection:
@@ -81,13 +87,7 @@ class Connection:
             pg.finish()
 
     async def _connect(self) -> PGconn:
-        # On a thread, since libpq looks up names and tries several hosts only while it blocks.
-        pg: PGconn = await trio.to_thread.run_sync(
-            pq.PGconn.connect,
-            self._conninfo,
-            abandon_on_cancel=True,
-            limiter=trio.CapacityLimiter(1),
-        )
+        pg = await _dial(self._conninfo)
         if pg.status != pq.ConnStatus.OK:
             why = pg.get_error_message()
             pg.finish()

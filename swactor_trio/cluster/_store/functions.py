@@ -37,6 +37,8 @@ _DEFINITION = """
     BEGIN {durable} {body}; END $body$;"""
 _DURABLE = """IF current_setting('synchronous_commit') = 'off' THEN
     PERFORM set_config('synchronous_commit', 'on', true); END IF;"""
+DURABLE = f"DO $$ BEGIN {_DURABLE} END $$"
+"""Makes the commit of this transaction wait for the disk, whatever the server's default is."""
 
 _SOURCE = resources.files(__package__).joinpath("postgres.sql").read_text("utf-8")
 _BODIES = re.findall(r"^-- (stable )?function (\w+)\n(.*?^END)$", _SOURCE, re.MULTILINE | re.DOTALL)
@@ -74,7 +76,8 @@ def setup(space: str) -> str:
         ELSIF NOT has_schema_privilege('{space}', 'USAGE') THEN
             RAISE insufficient_privilege USING MESSAGE = 'permission denied for the schema';
         END IF;
-        present := ARRAY(SELECT relname FROM pg_class WHERE relnamespace = '"{space}"'::regnamespace);
+        present := ARRAY(
+            SELECT relname FROM pg_class WHERE relnamespace = '"{space}"'::regnamespace);
         IF present = '{{}}' THEN
             {";".join(schema.statements(_TYPES))};
             ALTER TABLE state SET (fillfactor = 80);

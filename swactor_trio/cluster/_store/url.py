@@ -1,6 +1,8 @@
 """What a `postgresql://` URL says, and how to speak of it without its password."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from urllib.parse import unquote
 
 from .._errors import StoreError
@@ -11,6 +13,18 @@ _SCHEMA = re.compile(r"[a-z_][a-z0-9_]{0,62}")
 
 def is_url(store: str) -> bool:
     return store.startswith(("postgresql://", "postgres://"))
+
+
+@contextmanager
+def needing_the_driver() -> Iterator[None]:
+    """For the import of a module that uses psycopg."""
+    try:
+        yield
+    except ImportError as error:
+        raise StoreError(
+            "a postgresql:// store needs psycopg and libpq: "
+            f"pip install 'swactor-trio[postgres]' ({' '.join(str(error).split())})"
+        ) from None
 
 
 class Url:
