@@ -36,7 +36,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Run mypy --strict on the source and the examples."""
-    session.install("-e", ".[examples,otel]", "mypy")
+    session.install("-e", ".[examples,otel,postgres]", "mypy")
     session.run("mypy", "--strict")
 
 

@@ -6,6 +6,7 @@ there, none was made twice, and the total is the same. To look inside its file, 
 """
 
 import argparse
+import os
 import random
 import signal
 import sys
@@ -153,7 +154,7 @@ async def run(options: argparse.Namespace) -> bool:
                     print(f"{payer} transfer {number}: {cents} to {payee}", flush=True)
 
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        async with open_node(messages=MESSAGES) as node:
+        async with open_node(messages=MESSAGES, secret=os.environ.get("BANK_SECRET")) as node:
             bank = await join_cluster(node, options.store, kinds=[Account])
             await open_accounts(node, bank, names, options.every)
             print(f"{options.customers} customers are at work", flush=True)
@@ -176,7 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--store", default="bank.db", help="the bank's file")
+    parser.add_argument("--store", default="bank.db", help="a file, or a postgresql:// URL")
     parser.add_argument("--accounts", type=int, default=100, help="accounts")
     parser.add_argument("--customers", type=int, default=100, help="concurrent transfers")
     parser.add_argument("--every", type=float, default=2, help="seconds between rents")

@@ -21,26 +21,19 @@ from ._context import Keyed
 from ._directory import Directory
 from ._driver import TrioDriver
 from ._durable import Durable
-from ._errors import StoreError, logger
-from ._placement import SHARDS
+from ._errors import StoreError, warn_of_unlisted
+from ._placement import Member
 from ._routing import LocalRouter
+from ._shared.joining import join_shared, settle
+from ._shared.site import Options
 from ._store.interface import PAGE, Store
 from ._store.local import SqliteStore
+from ._store.url import is_url
 
 M = TypeVar("M")
 T = TypeVar("T")
 
 _joined: weakref.WeakSet[Node] = weakref.WeakSet()
-
-
-@dataclass(frozen=True, slots=True)
-class Member:
-    """A node that is up."""
-
-    id: str
-    address: str | None
-    """Where other nodes dial it, if any can."""
-    kinds: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,8 +69,10 @@ class ClusterStatistics:
 class Cluster:
     """What `join_cluster` gives. Use it on Trio's thread, but for `address`."""
 
-    def __init__(self, directory: Directory, driver: TrioDriver, member: Member) -> None:
-        self.members: AsyncValue[tuple[Member, ...]] = Observed((member,))
+    def __init__(
+        self, directory: Directory, driver: TrioDriver, members: AsyncValue[tuple[Member, ...]]
+    ) -> None:
+        self.members: AsyncValue[tuple[Member, ...]] = members
         """The nodes that are up, clients included."""
         self._directory = directory
         self._driver = driver
@@ -135,7 +130,7 @@ class Cluster:
         ledger, commits = keeper.ledger, max(1, keeper.ledger.commits)
         return ClusterStatistics(
             active=len(keeper.entries),
-            shards=0 if keeper.closed else SHARDS * len(self._directory.kinds),
+            shards=0 if keeper.closed else keeper.count_shards(),
             commits=ledger.commits,
             turns=ledger.saved_turns,
             mean_batch=ledger.saved_turns / commits,
@@ -172,11 +167,16 @@ async def join_cluster(
 ) -> Cluster:
     """Run durable actors of these `kinds` on a node, until that leaves.
 
-    `store` is the path of a SQLite file, which is made if it is new, or `":memory:"`. An actor
-    leaves memory after `idle` seconds, or when over `max_active` and least recently used. The other
-    arguments are for a store that several nodes share, and SQLite ignores them.
+    `store` is the path of a SQLite file, which is made if it is new, or `":memory:"`, or a
+    `postgresql://` URL that several nodes share. An actor leaves memory after `idle` seconds, or
+    when over `max_active` and least recently used.
 
-    Raises `StoreError` if the store cannot be used, as when another process has it.
+    SQLite ignores the other arguments. A node that is silent for `lease` seconds loses its keys. It
+    listens on `host` and `port`, and the others dial it there, or at `advertise`, which is `"HOST"`
+    or `"HOST:PORT"`. Off loopback, links need `server_ssl` and `client_ssl`.
+
+    Raises `StoreError` if the store cannot be used, as when another process has the file, and
+    `UnreachableError` or `AuthenticationError` if the other nodes cannot link to this one.
     """
     if not isinstance(node, Node):
         raise TypeError(f"join_cluster takes what open_node gives, not {type(node).__name__}")
@@ -190,13 +190,23 @@ async def join_cluster(
         raise RuntimeError("this node has joined a cluster already: list all its kinds in one join")
     _joined.add(node)
     try:
-        opened = await node._nursery.start(_hold, path, member, name="swactor store")
+        if is_url(path):
+            options = Options(
+                idle, max_active, lease, host, port, advertise, server_ssl, client_ssl
+            )
+            site = await join_shared(node, path, directory, options)
+        else:
+            opened = await node._nursery.start(_hold, path, member, name="swactor store")
     except BaseException:
         _joined.discard(node)
         raise
+    if is_url(path):
+        _tie_to_runtime(node, site.driver)
+        await settle(site)
+        return Cluster(directory, site.driver, site.members)
     driver = TrioDriver(node.runtime, node._nursery, directory, opened, idle, max_active)
     _tie_to_runtime(node, driver)
-    return Cluster(directory, driver, member)
+    return Cluster(directory, driver, Observed((member,)))
 
 
 async def _hold(path: str, member: Member, task_status: trio.TaskStatus[Store]) -> None:
@@ -204,11 +214,7 @@ async def _hold(path: str, member: Member, task_status: trio.TaskStatus[Store]) 
     store = await SqliteStore.open(path, member.id, member.kinds)
     try:
         if unlisted := [kind for kind in await store.kinds() if kind not in member.kinds]:
-            logger.warning(
-                "%s holds actors of the kind %s, which no node lists, so their mail waits. "
-                "If the class was renamed, give it its old name as __wire_name__",
-                *(path, ", ".join(map(repr, unlisted))),
-            )
+            warn_of_unlisted(path, unlisted)
         task_status.started(store)
         await trio.sleep_forever()
     finally:
@@ -238,8 +244,9 @@ def _path_of(store: str | os.PathLike[str]) -> str:
         raise TypeError(f'store is a path or ":memory:", not {type(store).__name__}')
     if not path:
         raise ValueError('store is empty: give a path, or ":memory:" to keep nothing')
-    if "://" in path:  # The rest of it may hold a password.
-        raise StoreError(f"there is no store for {path.partition('://')[0]}:// URLs: give a path")
+    if "://" in path and not is_url(path):  # The rest of it may hold a password.
+        scheme = path.partition("://")[0]
+        raise StoreError(f"there is no store for {scheme}:// URLs: give a path, or postgresql://")
     return path
 
 

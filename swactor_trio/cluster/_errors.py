@@ -23,3 +23,11 @@ class EvictedError(StoreError):
 
 class LoadError(Exception):
     """This code cannot load something that is stored. It is left as it is."""
+
+
+def warn_of_unlisted(store: str, kinds: list[str]) -> None:
+    logger.warning(
+        "%s holds actors of the kind %s, which no node lists, so their mail waits. "
+        "If the class was renamed, give it its old name as __wire_name__",
+        *(store, ", ".join(map(repr, kinds))),
+    )

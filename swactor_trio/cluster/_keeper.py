@@ -24,7 +24,7 @@ from .._shield import shielded
 from ._directory import Directory
 from ._entry import Entry
 from ._ledger import Ledger
-from ._placement import Key
+from ._placement import SHARDS, Key
 from ._room import Room
 from ._store.interface import PAGE, Batch, Found, Receipt, Wanted
 from ._turns import Letter, Out, Turn
@@ -117,6 +117,9 @@ class Keeper:
     def depth(self, key: Key) -> int:
         entry = self.entries.get(key)
         return entry.depth() if entry else 0
+
+    def count_shards(self) -> int:
+        return SHARDS * len(self.directory.kinds)
 
     def is_crowded(self) -> bool:
         """Whether so much waits for turns or for the disk that no more should be asked for."""

@@ -8,10 +8,12 @@ import argparse
 import datetime
 import json
 import math
+import re
 import sqlite3
 import sys
 from collections.abc import Iterator, Sequence
-from typing import Any
+from contextlib import AbstractContextManager
+from typing import Any, NoReturn
 
 from msgspec import Raw
 
@@ -19,7 +21,8 @@ from ..net._codec import standard
 from ._errors import StoreError
 from ._kinds import split_state
 from ._placement import check_name
-from ._store.files import visit
+from ._store import files
+from ._store.url import Url, is_url, needing_the_driver
 from ._values import take_apart
 
 _SEND, _TIMER, _DEAD = "timer IS NULL AND error IS NULL", "timer IS NOT NULL", "error IS NOT NULL"
@@ -35,9 +38,13 @@ _CONTAINER_NAMES = {standard.ERROR: "exception", standard.ARRAY: "ndarray"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
-    options = _parser().parse_args(argv)
+    arguments = sys.argv[1:] if argv is None else argv
     try:
-        with visit(options.store) as db:
+        if arguments[:1] == ["copy"]:
+            print(_copy(**vars(_copy_parser().parse_args(arguments[1:]))))
+            return 0
+        options = _parser().parse_args(arguments)
+        with _visit(options.store) as db:
             for line in _run(db, options):
                 print(_escaped(line))
     except (StoreError, LookupError, ValueError, OverflowError) as error:
@@ -46,12 +53,52 @@ def main(argv: Sequence[str] | None = None) -> int:
     return 0
 
 
+def _visit(store: str) -> AbstractContextManager[Any]:
+    if not is_url(store):
+        return files.visit(store if "://" not in store else store.partition("://")[0] + "://...")
+    with needing_the_driver():
+        from ._store import visiting
+    return visiting.visit(Url(store))
+
+
+def _copy(file: str, url: str) -> str:
+    if "://" in file:
+        raise ValueError("copy takes a SQLite file first, and then a postgresql:// URL")
+    target = Url(url)
+    with needing_the_driver():
+        from ._store import visiting
+    with files.visit(file):  # So that a file which is missing is not made.
+        db, close = files.open_file(file)
+    try:
+        actors, messages = visiting.copy(db, target)
+    finally:
+        close()
+    return f"copied {actors:,} actors and {messages:,} saved messages to {target.name}"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """A URL in the wrong place would be shown with its password."""
+        super().error(re.sub(r"://.*", "://...", message))
+
+
+def _copy_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        "python -m swactor_trio.cluster copy",
+        description="Copy a SQLite store that no node is using into an empty PostgreSQL one.",
+    )
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("url", metavar="URL")
+    return parser
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         "python -m swactor_trio.cluster",
         description="Show what is in a store of durable actors. With no command, a summary.",
+        epilog="To move a store to PostgreSQL: python -m swactor_trio.cluster copy FILE URL",
     )
-    parser.add_argument("store", metavar="STORE", help="the path of a SQLite store")
+    parser.add_argument("store", metavar="STORE", help="a SQLite file, or a postgresql:// URL")
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     state = commands.add_parser("state", help="print one actor's state as JSON")
     state.add_argument("kind")
@@ -83,9 +130,13 @@ def _run(db: sqlite3.Connection, options: argparse.Namespace) -> Iterator[str]:
 
 def _summary(db: sqlite3.Connection) -> Iterator[str]:
     yield f"format {db.execute('SELECT version FROM format').fetchone()[0]}"
-    nodes = db.execute("SELECT id, joined, kinds FROM nodes ORDER BY joined").fetchall()
-    for id, joined, kinds in nodes:
-        yield f"node {id}, joined {_time(joined)}, kinds {kinds}"
+    nodes = db.execute(
+        "SELECT id, joined, kinds, address, status, "
+        "(SELECT count(*) FROM shards WHERE node = nodes.id) FROM nodes ORDER BY joined"
+    ).fetchall()
+    for id, joined, kinds, address, status, shards in nodes:
+        place = f", {status} at {address} with {shards} shards" if address else ""
+        yield f"node {id}, joined {_time(joined)}, kinds {kinds}{place}"
     if not nodes:
         yield "no node is up"
     tables = ["state", *(f"mail WHERE {rows}" for rows in (_TIMER, _SEND, _DEAD))]

@@ -6,6 +6,7 @@ The hashes are the same in every process and every release, since shards are sto
 import hashlib
 import zlib
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import NamedTuple
 
 SHARDS = 256
@@ -22,6 +23,16 @@ class Key(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.kind} {self.name!r}"
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    """A node that is up."""
+
+    id: str
+    address: str | None
+    """Where other nodes dial it, if any can."""
+    kinds: tuple[str, ...]
 
 
 def check_name(what: str, name: object, most: int = _MAX_NAME) -> str:

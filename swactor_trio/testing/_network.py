@@ -12,7 +12,7 @@ import trio
 from swactor_core.lowlevel import check_seconds
 
 from ._sockets import Machine, Socket
-from ._wires import Between, Wires, here
+from ._wires import DATABASE, Between, Wires, here
 
 Ts = TypeVarTuple("Ts")
 
@@ -83,8 +83,19 @@ class Network:
 
     def cut(self, one: str | None = None, other: str | None = None) -> None:
         """Reset the connections that exist now, losing what is on its way. New ones work."""
-        for sock in self._sockets(self._between("cut", one, other)):
+        between = self._between("cut", one, other)
+        for sock in self._sockets(between):
             sock.reset()
+        self._wires.cuts.update(
+            name for name in self._wires.machines if between.covers(name, DATABASE)
+        )
+
+    def stall(self, name: str) -> None:
+        """Let nothing reach a machine or leave it, the database's answers included, until `heal`.
+
+        To the others it is as a process that has been stopped. Its own clock and code go on.
+        """
+        _override(self._wires.partitions, self._between("stall", name, None), True)
 
     def heal(self, one: str | None = None, other: str | None = None) -> None:
         """End partitions, freezes and delays. What was held back arrives."""
@@ -94,6 +105,9 @@ class Network:
         for sock in self._sockets(between):
             sock.frozen = False
             sock.flush()
+        held, self._wires.held = self._wires.held, []
+        for land in held:
+            land()
 
     def crash(self, name: str) -> None:
         """Kill a machine: it sends nothing more, its peers are reset, and its code is cancelled."""
@@ -114,14 +128,18 @@ class Network:
         if not self._wires.machines[name].crashed:
             self.crash(name)
         self._between("restart", name, None)
-        self.start_soon(name, self._programs[name])
+        if name in self._programs:
+            self.start_soon(name, self._programs[name])
+        else:  # The database has lost nothing that it had committed.
+            self._new_machine(name)
 
     async def chaos(
         self, seconds: float, *, every: float = 10.0, crash: Iterable[str] = ()
     ) -> None:
         """Cause seeded faults for `seconds`, one `every` so many on average, and then heal all.
 
-        Only the machines named in `crash` are crashed. They are restarted.
+        Only the machines named in `crash` are crashed. They are restarted. Once a node has joined
+        a `postgresql://` store, machines are also stalled, and the database is taken away.
         """
         check_seconds("seconds", seconds)
         if not every > 0:
@@ -136,24 +154,26 @@ class Network:
 
         def mend(*_: str) -> None:
             self.heal()
-            for name in victims:
-                if machines[name].crashed:
+            for name in (*victims, DATABASE):
+                if name in machines and machines[name].crashed:
                     self.restart(name)
 
         faults: list[Callable[[str, str], None]]
         faults = [self.partition, self.freeze, self.cut, slow, mend, mend]
         if victims:
             faults.append(lambda *_: self.crash(random.choice(victims)))
+        of_clusters: list[Callable[[str, str], None]]
+        of_clusters = [lambda one, _: self.stall(one), lambda *_: self.crash(DATABASE)]
         with trio.move_on_after(seconds):
             while True:
                 await trio.sleep(random.expovariate(1 / every))
                 names = list(machines)
                 one, other = random.sample(names, 2) if len(names) > 1 else names * 2
-                random.choice(faults)(one, other)
+                random.choice(faults + of_clusters * (DATABASE in machines))(one, other)
         mend()
 
     def _check_restartable(self, name: str) -> None:
-        if name not in self._programs:
+        if name not in self._programs and (name != DATABASE or name not in self._wires.machines):
             raise LookupError(f"no machine called {name!r} was given a function to start")
 
     def _new_machine(self, name: str) -> Machine:

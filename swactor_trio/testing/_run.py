@@ -18,6 +18,8 @@ from .._clock import TrioClock
 from .._hosting import builder
 from .._runtime import TrioRuntime
 from ..cluster._store.local import DISK
+from ..cluster._store.shared import SIMULATED
+from ._database import SimulatedDatabase
 from ._disk import SimulatedDisk
 from ._engine import SimulatedEngine
 from ._network import Network, network
@@ -109,6 +111,7 @@ class Run:
         builder.set(self._build)
         self._wires.install()
         DISK.set(self._disk)
+        SIMULATED.set(SimulatedDatabase(self._wires).open)
         result = None
         try:
             with self._scope:

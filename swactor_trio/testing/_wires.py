@@ -8,6 +8,7 @@ import ipaddress
 import itertools
 import os
 import socket
+from collections import Counter
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from contextvars import ContextVar
@@ -27,6 +28,9 @@ _LOCAL, _ANY = "127.0.0.1", "0.0.0.0"
 _FIRST_IP = ipaddress.IPv4Address("127.1.0.1")
 _FREE_PORTS = range(49152, 65536)
 
+
+DATABASE = "database"
+"""The machine that stands in for PostgreSQL."""
 
 here: ContextVar[Machine] = ContextVar("machine")
 
@@ -62,6 +66,10 @@ class Wires(trio.abc.SocketFactory, trio.abc.HostnameResolver):
         self.partitions: dict[Between, bool] = {}
         self.delays: dict[Between, float] = {}
         self.longest_delay = 0.0
+        self.held: list[Callable[[], object]] = []
+        """What a partition keeps from the database, or from its clients."""
+        self.cuts: Counter[str] = Counter()
+        """How often each machine's connections to the database were reset."""
         self._bound: dict[object, list[Socket]] = {}
         self._ports = itertools.cycle(_FREE_PORTS)
 
@@ -75,6 +83,24 @@ class Wires(trio.abc.SocketFactory, trio.abc.HostnameResolver):
 
     def latency(self, near: Socket, far: Socket) -> float:
         return duration(self.random, _LONGEST_LATENCY) + _setting(self.delays, near, far)
+
+    def carry(
+        self, client: Machine, arrive: Callable[[], object], reset: Callable[[], object]
+    ) -> None:
+        """Take a call to the database, or its answer back. It waits out a partition."""
+        database, cuts = self.machines[DATABASE], self.cuts[client.name]
+
+        def land() -> None:
+            if client.crashed or database.crashed or cuts != self.cuts[client.name]:
+                reset()
+            elif _between(self.partitions, client.name, DATABASE):
+                self.held.append(land)
+            else:
+                arrive()
+
+        delay = duration(self.random, _LONGEST_LATENCY)
+        delay += _between(self.delays, client.name, DATABASE)
+        self.timeline.at(self.timeline.now + delay, land)
 
     def split(self, data: bytes) -> list[bytes]:
         """Now and then, cut what was sent in two."""
@@ -154,8 +180,12 @@ class Wires(trio.abc.SocketFactory, trio.abc.HostnameResolver):
 
 
 def _setting(table: dict[Between, Any], near: Socket, far: Socket) -> float:
+    return _between(table, near.machine.name, far.machine.name)
+
+
+def _between(table: dict[Between, Any], one: str, other: str) -> float:
     for between in reversed(table):
-        if between.covers(near.machine.name, far.machine.name):
+        if between.covers(one, other):
             return float(table[between])
     return 0.0
 

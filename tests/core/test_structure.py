@@ -112,6 +112,8 @@ def test_each_package_needs_only_its_own_libraries():
             allowed |= {"opentelemetry"}
         if module == "swactor_trio.net._codec.arrays":
             allowed |= {"numpy"}  # Only once an array is at hand.
+        if module.removeprefix("swactor_trio.cluster._store.") in ("connection", "visiting"):
+            allowed |= {"psycopg"}  # Only once a URL is at hand.
         assert to.partition(".")[0] in allowed, module
 
 

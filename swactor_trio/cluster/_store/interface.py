@@ -38,8 +38,8 @@ class Timer(NamedTuple):
 class Send(NamedTuple):
     """A message to save.
 
-    If the process `sender` has an unsaved message for the same key that is still unconfirmed,
-    `previous` is its number, and this one must wait for it. A store with one node needs neither.
+    If it must wait for an unsaved message, it is held by the node `sender`, under the number
+    `previous`, until a batch frees it. A store with one node needs neither.
     """
 
     to: Key
@@ -88,7 +88,9 @@ class Batch:
     timers: dict[Key, dict[str, Timer | None]] = field(default_factory=dict)
     """A timer that is set takes a new id, even if it replaces one."""
     sends: list[Send] = field(default_factory=list)
-    repeats: dict[tuple[Key, str], Repeat | None] = field(default_factory=dict)
+    freed: list[tuple[Key, int]] = field(default_factory=list)
+    """The sends that this node no longer holds, by target and number."""
+    repeats: dict[tuple[Key, str], Repeat] = field(default_factory=dict)
     """By key and sender."""
     released: list[tuple[str, int]] = field(default_factory=list)
     """The shards that this node gives up, by kind and number."""
