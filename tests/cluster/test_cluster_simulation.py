@@ -1,0 +1,144 @@
+"""A cluster on the simulated database: the bank through chaos, and what takes hours."""
+
+import os
+import random
+from contextlib import asynccontextmanager, suppress
+from functools import partial
+
+import pytest
+import trio
+from audited_bank import KINDS, MESSAGES, NAMES, SECRET, Account, Count, Transfer
+from audited_bank import audit, customer, violations
+
+from swactor_core import AskFailedError
+from swactor_trio.cluster import join_cluster
+from swactor_trio.cluster._shared.repeats import Record
+from swactor_trio.net import UnreachableError, open_node
+from swactor_trio.testing import SimulationError, current_network, simulate, sweep
+
+URL = "postgresql://database/bank"
+MACHINES = ["a", "b", "c"]
+SEEDS = int(os.environ.get("SWACTOR_SEEDS", 75))
+FIRST_SEED = int(os.environ.get("SWACTOR_FIRST_SEED", 0))
+
+
+@asynccontextmanager
+async def joined(kinds=KINDS, **options):
+    async with open_node(messages=MESSAGES, secret=SECRET) as node:
+        while True:
+            with suppress(UnreachableError):  # It may start in the middle of a partition.
+                bank = await join_cluster(node, URL, kinds=kinds, **options)
+                break
+        yield node, bank
+
+
+async def bank_in_chaos(faults=True):
+    async def machine(name):
+        while True:  # Now and then it leaves in good order, and comes back.
+            limits = random.choice([{}, {}, {"idle": 0}, {"max_active": 1}])
+            async with joined(**limits) as (node, bank), trio.open_nursery() as nursery:
+                leaving = trio.Event()
+                for _ in range(2):
+                    who = f"{name}{random.getrandbits(40):x}"
+                    nursery.start_soon(customer, node, bank, who, note, now, leaving, 3)
+                with trio.move_on_after(random.uniform(2, 60)):
+                    await stop.wait()
+                leaving.set()
+                await (trio.sleep_forever() if stop.is_set() else trio.lowlevel.checkpoint())
+
+    def note(*ask):
+        history.append(ask)
+
+    network, history, stop, now = current_network(), [], trio.Event(), trio.current_time
+    async with joined(kinds=[]) as (node, bank):
+        for name in MACHINES:
+            network.start_soon(name, machine, name)
+        async with trio.open_nursery() as nursery:
+            nursery.start_soon(customer, node, bank, "main", note, now, stop, 1)
+            await (network.chaos(25, every=2, crash=MACHINES) if faults else trio.sleep(25))
+            stop.set()
+        statements = await audit(node, bank, 300)
+    assert violations(history, statements, flows_may_fail=faults) == []
+    return history
+
+
+@pytest.mark.timeout(0 if SEEDS > 500 else 600)
+def test_the_bank_keeps_its_promises_through_chaos():
+    seeds = range(FIRST_SEED, FIRST_SEED + SEEDS)
+    sweep(bank_in_chaos, seeds=seeds, expect=AskFailedError, time_limit=2000, last_messages=0)
+
+
+def test_no_ask_fails_while_nodes_only_join_and_leave():
+    sweep(partial(bank_in_chaos, faults=False), seeds=10, last_messages=0)
+
+
+def test_a_seed_replays_its_failovers():
+    first, again, other = (
+        simulate(bank_in_chaos, seed=n, expect=AskFailedError) for n in (1, 1, 2)
+    )
+    assert first == again != other
+
+
+def test_the_sweep_fails_without_the_check_for_repeats(monkeypatch):
+    load = Record.__init__
+    monkeypatch.setattr(Record, "__init__", lambda record, stored=None: load(record))
+    with pytest.raises(SimulationError, match="made twice"):
+        sweep(bank_in_chaos, seeds=300, expect=AskFailedError, last_messages=0)
+
+
+async def serve(task_status):
+    async with joined(lease=60) as (_, bank):
+        task_status.started(bank)
+        await trio.sleep_forever()
+
+
+@pytest.mark.parametrize(("away", "fails"), [(3000, False), (5000, True)])
+def test_only_a_node_that_was_out_for_over_an_hour_fails_its_messages(away, fails):
+    async def main():
+        network = current_network()
+        await network.start("a", serve)
+        async with joined(kinds=[], lease=60) as (node, bank), trio.open_nursery() as nursery:
+
+            async def heal():
+                await trio.sleep(away)
+                network.heal()
+
+            network.stall("main")
+            nursery.start_soon(heal)
+            try:
+                account = bank.address(Account, NAMES[0])
+                return await node.runtime.ask(account, Transfer, "id", NAMES[1], 5, False)
+            except AskFailedError as error:
+                return str(error)
+
+    answer = simulate(main)
+    assert "for over an hour" in answer if fails else answer == 1
+
+
+def test_an_outage_of_the_database_evicts_nobody():
+    async def main():
+        network = current_network()
+        await network.start("a", serve)
+        async with joined(lease=60) as (node, bank):
+            before = bank.members.value
+            network.crash("database")
+            await trio.sleep(500)
+            network.restart("database")
+            await node.runtime.ask_all([bank.address(Account, key) for key in NAMES], Count)
+            await trio.sleep(200)
+            assert len(before) == 2 and bank.members.value == before
+
+    sweep(main, seeds=3)
+
+
+def test_repeat_records_go_once_they_are_confirmed_and_old():
+    async def main():
+        await current_network().start("a", serve)
+        async with joined(kinds=[], lease=60) as (node, bank):
+            await node.runtime.ask(bank.address(Account, NAMES[0]), Count)
+            repeats = bank._store._tables.repeats
+            assert any(repeats.values())
+            await trio.sleep(4500)
+            assert not any(repeats.values())
+
+    simulate(main)
