@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 from time import monotonic
 
+from . import postgres
 from .chart import chart
 from .report import fill, machine, page_table, tables
 from .rows import RIVALS, SUITES, Row
@@ -70,6 +71,8 @@ def main(argv: list[str] | None = None) -> int:
                 continue
             if row.ours.free_threaded and not options.free_threaded:
                 skipped.append(f"the {row.key} row (it needs --free-threaded)")
+            elif name == "cluster" and (why := postgres.missing()):
+                skipped.append(f"the {row.key} row ({why})")
             else:
                 present = row.only(lambda _, run: run.side in ("swactor", *sides))
                 chosen.setdefault(name, []).append(present)

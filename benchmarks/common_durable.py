@@ -7,7 +7,8 @@ import trio
 from .common import Meter
 
 COUNTERS = 1000
-_STRIDE = 7  # It shares no factor with the number of counters, so each gets its turn.
+FAULTS = ("SIGKILL", "SIGSTOP", "join", "leave")
+STRIDE = 7  # It shares no factor with the number of counters, so each gets its turn.
 
 
 def total_of_answers(n: int, *_: int) -> int:
@@ -25,7 +26,7 @@ async def call_counters(
     async def caller() -> None:
         nonlocal total
         for call in calls:
-            answer = await add(call * _STRIDE % COUNTERS)
+            answer = await add(call * STRIDE % COUNTERS)
             total += answer
 
     async def warm_up() -> None:

@@ -12,7 +12,17 @@ from typing import Any
 from .common import Meter
 
 _PARTS = {
-    "swactor": (".messaging", ".operations", ".applications", ".flows", ".remote", ".durable"),
+    "swactor": (
+        ".messaging",
+        ".operations",
+        ".applications",
+        ".flows",
+        ".remote",
+        ".durable",
+        ".cluster",
+    ),
+    "uvloop": ("", "_postgres"),
+    "casty": ("", "_postgres"),
     "trio": (".messaging", ".operations", ".remote", ".durable"),
 }
 _ON_TRIO = ("swactor", "trio")

@@ -99,3 +99,15 @@ def new_schema(server: str) -> Iterator[str]:
     finally:
         with psycopg.connect(server) as db:
             db.execute(f"DROP SCHEMA IF EXISTS {name} CASCADE".encode())
+
+
+def work_done(server: str) -> tuple[float, int]:
+    """The seconds that a database has spent on statements, and its commits, as last reported."""
+    import psycopg
+
+    query = (
+        "SELECT active_time, xact_commit FROM pg_stat_database WHERE datname = current_database()"
+    )
+    with psycopg.connect(server) as db:
+        [(milliseconds, commits)] = db.execute(query)
+    return milliseconds / 1000, commits

@@ -65,7 +65,8 @@ def _verdict(bar: Bar, value: float | None) -> str:
 def _judged(runner: Runner, row: Row) -> Iterator[list[str]]:
     for bar in row.bars or [Bar(label, None) for label in row.others]:
         if bar.versus is None:
-            value, unit, against = runner.figure(row, row.ours), " B", ["", "", ""]
+            value, against = runner.figure(row, row.ours), ["", "", ""]
+            unit = " B" if row.figure == "bytes" else " s"
         elif other := row.others.get(bar.versus):
             value, unit = runner.ratio(row, bar.versus), TIMES
             against = [bar.versus, _figure(runner, row, other), times(value)]

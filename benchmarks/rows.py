@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from . import savina
 from .common import CRUNCH, ROUNDS
-from .common_durable import total_of_answers
+from .common_durable import FAULTS, total_of_answers
 
 RIVALS = {
     "uvloop": "uvloop",
@@ -47,6 +47,9 @@ _ANSWERS: dict[str, Callable[..., int]] = {
     "ask_all": lambda n: n,
     "importing": lambda n: n,
     "durable_counters": total_of_answers,
+    "postgres_counters": total_of_answers,
+    "postgres_failover": lambda *_: 0,
+    "postgres_idle": lambda n, _: n,
     "savina": lambda n, program: savina.ANSWERS[program](n),
 }
 
@@ -323,6 +326,38 @@ DURABLE = [
 ]
 
 
+def _postgres(callers: int, n: int, target: float, goal: float) -> Row:
+    title, label = f"Durable counters on PostgreSQL, {callers:,} calling", "an UPDATE for each call"
+    ours = Run("swactor", "postgres_counters", n, (callers,))
+    rival = replace(ours, side="uvloop", n=min(n, 10 * K))
+    return Row(f"postgres-{callers}", title, ours, {label: rival}).aim(label, target, goal)
+
+
+def _pause(fault: str, title: str, target: float, goal: float | None) -> Row:
+    ours = Run("swactor", "postgres_failover", 3, (FAULTS.index(fault),))
+    row = Row(f"pause-{fault.lower()}", f"Longest pause {title}", ours, figure="pause")
+    return row.aim(None, target, goal)
+
+
+CLUSTER = [
+    _postgres(1, 3 * K, 0.6, 1),
+    _postgres(100, 30 * K, 2, 4)
+    .beside("casty", Run("casty", "postgres_counters", 5 * K, (100,)))
+    .aim("casty", 2, 5),
+    _postgres(K, 30 * K, 2, 8),
+    _pause("SIGKILL", "after `kill -9` of a node", 0.5, 0.1),
+    _pause("SIGSTOP", "after SIGSTOP, with a lease of 5 s", 6, None),
+    _pause("join", "when a node joins", 0.5, 0.05),
+    _pause("leave", "when a node leaves", 0.5, 0.05),
+    Row(
+        "postgres-idle",
+        "The server's time in each second, for 20 idle nodes",
+        Run("swactor", "postgres_idle", 20, (10,)),
+        figure="server",
+    ).aim(None, 0.05),
+]
+
+
 @dataclass(frozen=True)
 class Suite:
     title: str
@@ -336,4 +371,5 @@ SUITES = {
     "savina": Suite("Savina programs", SAVINA),
     "latency": Suite("Latency", LATENCY),
     "durable": Suite("Durable actors", DURABLE),
+    "cluster": Suite("Clusters on PostgreSQL", CLUSTER),
 }

@@ -3,6 +3,9 @@
 Kill it with `kill -9` at any moment, and run it again: every transfer that was answered is still
 there, none was made twice, and the total is the same. To look inside its file, run
 `python -m swactor_trio.cluster bank.db`.
+
+Processes that have the same postgresql:// URL as their `--store`, and the same BANK_SECRET in their
+environment, are one bank.
 """
 
 import argparse
@@ -187,9 +190,11 @@ def main() -> None:
     for name in ("accounts", "customers", "every", "seconds"):
         if not getattr(options, name) > 0:
             parser.error(f"--{name} must be more than zero")
+    if "://" in options.store and len(os.environ.get("BANK_SECRET", "")) < 16:
+        parser.error("banks that share a store need one BANK_SECRET, of 16 characters or more")
     try:
         sys.exit(not trio.run(run, options))
-    except StoreError as error:
+    except (StoreError, ConnectionError) as error:
         sys.exit(str(error))
 
 

@@ -21,7 +21,8 @@ SIDES = [side for side in ("trio", "uvloop") if installed(side)] + ["swactor"]
 SLOW = ("blocking_latency", "importing", "pool", "remote_ask")
 TINY = {
     replace(run, n=1 if run.workload in SLOW else 487, free_threaded=False): row.figure
-    for suite in SUITES.values()
+    for name, suite in SUITES.items()
+    if name != "cluster"  # tests/cluster has a server for those.
     for row in suite.rows
     for run in row.runs()
     if run.side in SIDES and max(run.args, default=0) < 1 << 20

@@ -27,7 +27,7 @@ from ..cluster._store.interface import (
     State,
     Wanted,
 )
-from ..cluster._store.shared import MEMORY_SPAN, Row, Status, View, process_of
+from ..cluster._store.shared import MEMORY_SPAN, PAGE_BYTES, Row, Status, View, process_of
 from ._disk import EPOCH
 from ._sockets import Machine
 from ._wires import DATABASE, Wires, here
@@ -197,10 +197,11 @@ class SimulatedStore:
             due = [(id, m) for id, m in mail if m.timer is not None and m.due <= now]
             timers = [Mail(id, m.timer, m.message) for id, m in due]
             records = db.repeats.get(key, {}) if whole else {}
+            (sends, more_sends), (timers, more_timers) = _bounded(sends), _bounded(timers)
             return Found(
                 db.state.get(key) if whole else None,
                 {sender: repeat for sender, (repeat, _) in records.items()},
-                *(sends[:PAGE], timers[:PAGE], len(sends) >= PAGE, len(timers) >= PAGE),
+                *(sends, timers, more_sends, more_timers),
             )
 
         return await self._call(lambda db, _, now: [read_one(db, *each, now) for each in wanted])
@@ -274,6 +275,13 @@ class SimulatedStore:
         with trio.move_on_after(max(self._lease, 1.0) + 2 * wires.longest_delay):
             await answered.wait()
         return result.unwrap()
+
+
+def _bounded(mail: list[Mail]) -> tuple[list[Mail], bool]:
+    """Return a page of mail, and whether there may be more."""
+    before = itertools.accumulate((len(each.message) for each in mail[:PAGE]), initial=0)
+    page = [each for each, size in zip(mail[:PAGE], before, strict=False) if size <= PAGE_BYTES]
+    return page, len(page) < len(mail) or len(page) == PAGE
 
 
 def _is_with(db: _Tables, node: str, mail: _Mail) -> bool:

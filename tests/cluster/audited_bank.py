@@ -16,8 +16,9 @@ from swactor_core import AskFailedError, Reply
 from swactor_trio.cluster import Durable
 
 NEW = os.environ.get("RELEASE") == "2"
+ASKS = os.environ.get("ASKS", "read pay pay flow").split()
 SECRET = "sixteen bytes or more"
-NAMES = [f"account-{number}" for number in range(8)]
+NAMES = [f"account-{number}" for number in range(12)]
 
 
 @dataclass
@@ -76,7 +77,7 @@ class Account(Durable):
         match msg:
             case Transfer(id, to, cents, checked, reply_to):
                 if not self.writes:
-                    ctx.set_timer("rent", 0.1, Rent(4))
+                    ctx.set_timer("rent", 0.1, Rent(2))
                 self.writes += f"{id} "
                 place = self.writes.count(" ")
                 if checked:
@@ -141,7 +142,7 @@ async def customer(node, bank, name, note, now, stop, pause):
         if stop.is_set():
             return
         key, id, began = random.choice(NAMES), f"{name}.{number}", now()
-        account, what = bank.address(Account, key), random.choice(["read", "pay", "pay", "flow"])
+        account, what = bank.address(Account, key), random.choice(ASKS)
         try:
             if what == "read":
                 answer = await node.runtime.ask(account, Count)
@@ -158,13 +159,12 @@ async def audit(node, bank, patience):
     """Return every statement, once no deposit or rent is due, or else as they are by then."""
     deadline, before = trio.current_time() + patience, None
     while True:
-        found = {
-            key: await node.runtime.ask(bank.address(Account, key), Statement) for key in NAMES
-        }
+        answers = await node.runtime.ask_all([bank.address(Account, n) for n in NAMES], Statement)
+        found = {key: answer.unwrap() for key, answer in zip(NAMES, answers.values(), strict=True)}
         if (found == before and not _unfinished(found)) or trio.current_time() > deadline:
             return found
         before = found
-        await trio.sleep(patience / 300)
+        await trio.sleep(patience / 200)
 
 
 def _unfinished(statements):
@@ -176,7 +176,7 @@ def _unfinished(statements):
     ] + [
         f"{key} paid the rents {statement['rents']}"
         for key, statement in statements.items()
-        if statement["writes"] and statement["rents"] != [4, 3, 2, 1, 0]
+        if statement["writes"] and statement["rents"] != [2, 1, 0]
     ]
 
 
@@ -204,8 +204,7 @@ def violations(history, statements, *, flows_may_fail=True):
 
 def _out_of_order(asks):
     """Answers fix the order of a counter's history, so it is linearizable if time agrees."""
-    events = [(began, 0, ask) for ask in asks for began in [ask[2]]]
-    events += [(ended, 1, ask) for ask in asks for ended in [ask[3]]]
+    events = [(ask[2 + is_end], is_end, ask) for ask in asks for is_end in (0, 1)]
     highest = 0
     for _, is_end, (id, is_write, _, _, answer) in sorted(events):
         if is_end:

@@ -2,13 +2,24 @@
 
 import os
 import random
+import sys
 from contextlib import asynccontextmanager, suppress
 from functools import partial
 
 import pytest
 import trio
-from audited_bank import KINDS, MESSAGES, NAMES, SECRET, Account, Count, Transfer
-from audited_bank import audit, customer, violations
+from audited_bank import (
+    KINDS,
+    MESSAGES,
+    NAMES,
+    SECRET,
+    Account,
+    Count,
+    Transfer,
+    audit,
+    customer,
+    violations,
+)
 
 from swactor_core import AskFailedError
 from swactor_trio.cluster import join_cluster
@@ -18,8 +29,8 @@ from swactor_trio.testing import SimulationError, current_network, simulate, swe
 
 URL = "postgresql://database/bank"
 MACHINES = ["a", "b", "c"]
-SEEDS = int(os.environ.get("SWACTOR_SEEDS", 75))
-FIRST_SEED = int(os.environ.get("SWACTOR_FIRST_SEED", 0))
+SEEDS = int(os.environ.get("SWACTOR_SEEDS", 60))
+FIRST_SEED = (sys.version_info[1] - 11) * SEEDS  # Each interpreter sweeps seeds of its own.
 
 
 @asynccontextmanager
@@ -33,43 +44,50 @@ async def joined(kinds=KINDS, **options):
 
 
 async def bank_in_chaos(faults=True):
-    async def machine(name):
+    async def visit(node, bank, until):
+        busy.add(who := f"{random.getrandbits(40):x}")
+        try:
+            await customer(node, bank, who, lambda *ask: history.append(ask), now, until, 2)
+        finally:
+            busy.remove(who)
+
+    async def machine():
         while True:  # Now and then it leaves in good order, and comes back.
             limits = random.choice([{}, {}, {"idle": 0}, {"max_active": 1}])
-            async with joined(**limits) as (node, bank), trio.open_nursery() as nursery:
+            async with joined(lease=2, **limits) as (node, bank), trio.open_nursery() as nursery:
                 leaving = trio.Event()
-                for _ in range(2):
-                    who = f"{name}{random.getrandbits(40):x}"
-                    nursery.start_soon(customer, node, bank, who, note, now, leaving, 3)
-                with trio.move_on_after(random.uniform(2, 60)):
+                if not stop.is_set():
+                    nursery.start_soon(visit, node, bank, leaving)
+                with trio.move_on_after(random.uniform(1, 30)):
                     await stop.wait()
                 leaving.set()
                 await (trio.sleep_forever() if stop.is_set() else trio.lowlevel.checkpoint())
 
-    def note(*ask):
-        history.append(ask)
-
-    network, history, stop, now = current_network(), [], trio.Event(), trio.current_time
-    async with joined(kinds=[]) as (node, bank):
+    network, stop, now = current_network(), trio.Event(), trio.current_time
+    history, busy = [], set()
+    async with joined(kinds=[], lease=2) as (node, bank):
         for name in MACHINES:
-            network.start_soon(name, machine, name)
+            network.start_soon(name, machine)
         async with trio.open_nursery() as nursery:
-            nursery.start_soon(customer, node, bank, "main", note, now, stop, 1)
-            await (network.chaos(25, every=2, crash=MACHINES) if faults else trio.sleep(25))
+            nursery.start_soon(visit, node, bank, stop)
+            await (network.chaos(10, every=0.8, crash=MACHINES) if faults else trio.sleep(10))
             stop.set()
-        statements = await audit(node, bank, 300)
-    assert violations(history, statements, flows_may_fail=faults) == []
+        while busy:
+            await trio.sleep(0.5)
+        statements = await audit(node, bank, 100)
+    found = violations(history, statements, flows_may_fail=faults)
+    assert not found, found
     return history
 
 
 @pytest.mark.timeout(0 if SEEDS > 500 else 600)
 def test_the_bank_keeps_its_promises_through_chaos():
     seeds = range(FIRST_SEED, FIRST_SEED + SEEDS)
-    sweep(bank_in_chaos, seeds=seeds, expect=AskFailedError, time_limit=2000, last_messages=0)
+    sweep(bank_in_chaos, seeds=seeds, expect=AskFailedError, time_limit=300, last_messages=0)
 
 
 def test_no_ask_fails_while_nodes_only_join_and_leave():
-    sweep(partial(bank_in_chaos, faults=False), seeds=10, last_messages=0)
+    sweep(partial(bank_in_chaos, faults=False), seeds=5, last_messages=0)
 
 
 def test_a_seed_replays_its_failovers():

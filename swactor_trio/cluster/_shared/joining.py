@@ -60,7 +60,7 @@ def _has_settled(site: Site) -> bool:
     return linked and not layout.wanted_by(site.node)
 
 
-async def _open(url: Url, patience: float) -> SharedStore:
+async def open_store(url: Url, patience: float) -> SharedStore:
     if (simulated := SIMULATED.get()) is not None:
         return simulated(url.name)
     with needing_the_driver():
@@ -78,7 +78,7 @@ async def _serve(
     task_status: trio.TaskStatus[Site],
 ) -> None:
     runtime = node.runtime
-    store = await _open(url, max(options.lease, _SHORTEST_PATIENCE))
+    store = await open_store(url, max(options.lease, _SHORTEST_PATIENCE))
     try:
         with life:
             async with open_lasting_nursery("swactor cluster links") as nursery:

@@ -10,6 +10,7 @@ from importlib import resources
 
 from . import schema
 from .interface import PAGE
+from .shared import PAGE_BYTES
 
 TABLES = ("format", "nodes", "shards", "state", "mail", "repeats")
 
@@ -19,7 +20,7 @@ _FRAGMENTS = {
     "waiting": """timer IS NULL AND error IS NULL
         AND (m.sender IS NULL OR NOT EXISTS (SELECT FROM nodes WHERE id = m.sender))""",
     "after": "key >= coalesce(a->>1, '') AND key IS DISTINCT FROM a->>1",
-    "fits": f"sum(octet_length(message)) OVER so_far - octet_length(message) <= {4 << 20}",
+    "fits": f"sum(octet_length(message)) OVER so_far - octet_length(message) <= {PAGE_BYTES}",
     **{
         column: f"replace(encode({column}, 'base64'), chr(10), '')"
         for column in ("data", "answers", "message")

@@ -19,6 +19,9 @@ from .interface import Store
 MEMORY_SPAN = 3600.0
 """For how long the note of an eviction is kept, and any repeat record at least."""
 
+PAGE_BYTES = 4 << 20
+"""A page of one key's mail ends with the message that takes it past this size."""
+
 Status = Literal["joining", "up", "leaving"]
 
 
