@@ -16,7 +16,7 @@ import pytest
 import trio
 import trustme
 from cluster_support import until
-from durable_support import Boom, Do, Note, Read, do, open_site, script
+from durable_support import Boom, Box, Do, Note, Read, do, open_site, script
 from test_durable_node import THREADED, Subscriber
 
 from benchmarks import postgres

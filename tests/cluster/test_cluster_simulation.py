@@ -133,6 +133,28 @@ def test_only_a_node_that_was_out_for_over_an_hour_fails_its_messages(away, fail
     assert "for over an hour" in answer if fails else answer == 1
 
 
+def test_a_node_that_is_evicted_while_it_joins_still_gets_in():
+    async def main():
+        network, joining = current_network(), trio.Event()
+
+        async def newcomer():
+            async with joined():
+                joining.set()
+                await trio.sleep_forever()
+
+        async with joined() as (_, bank):
+            network.start_soon("b", newcomer)
+            network.partition("b", "main")
+            await trio.sleep(1)
+            network.stall("b")
+            await trio.sleep(10)
+            assert len(bank._store._tables.nodes) == 1
+        network.heal()
+        await joining.wait()
+
+    sweep(main, seeds=3)
+
+
 def test_an_outage_of_the_database_evicts_nobody():
     async def main():
         network = current_network()

@@ -148,7 +148,9 @@ class Membership:
         gained = self._follow(view)
         if gained or self.status != before:
             self._peers.tell_all(Look())
-        if me not in self.layout.rows:
+        if me not in self.layout.rows and not self.serving:  # It has never committed.
+            self.evicted()
+        elif me not in self.layout.rows:
             self._keeper.after_save(lambda: None)
         elif any(self.layout.holders.get(shard) != me for shard in self._keeper.held):
             logger.error("the store has lost commits: this node's shards are no longer its own")

@@ -284,6 +284,8 @@ class Outbox:
                 self.stall(next(iter(line.values())))
 
     def _drop(self, parcel: Parcel, why: str | None) -> None:
+        if why is not None and (parcel.attempts or parcel.near is not None):
+            why += ", so it is not known whether it did"
         parcel.take_back()
         self._far.pop(parcel.number, None)
         self._lose(parcel, why)
@@ -293,8 +295,6 @@ class Outbox:
         """Report a parcel that will not be sent again. With no reason, nobody waits for it."""
         keeper = self._keeper
         if why is not None:
-            if parcel.attempts:
-                why += ", though an earlier try may have"
             keeper.ledger.report(parcel.key, parcel.packed, LookupError(why))
             return
         try:

@@ -35,7 +35,8 @@ class PostgresStore:
     """`Store` and `SharedStore` document its methods."""
 
     def __init__(self, url: Url, patience: float) -> None:
-        self._writes, self._reads, self._looks = (Connection(url, patience) for _ in range(3))
+        self._writes, self._reads = Connection(url, patience), Connection(url, patience)
+        self._looks = Connection(url, patience / 2)  # A second try must fit in the lease.
         self._statements = {
             name: f"SELECT * FROM {full}($1, $2, $3)".encode()
             for name, full in functions.names(url.schema).items()

@@ -50,8 +50,10 @@ BEGIN
             FROM nodes ORDER BY joined, id),
         ARRAY(SELECT json_build_array(node, kind, array_agg(shard ORDER BY shard))
             FROM shards WHERE node IS NOT NULL GROUP BY node, kind ORDER BY node, kind),
-        EXISTS (SELECT FROM mail m WHERE {waiting}
-            AND (kind, shard) IN (SELECT kind, shard FROM shards WHERE node = me) OFFSET 0));
+        EXISTS (SELECT FROM (
+                SELECT kind, array_agg(shard) AS held FROM shards WHERE node = me GROUP BY kind) s
+            WHERE EXISTS (SELECT FROM mail m
+                WHERE kind = s.kind AND shard = ANY (s.held) AND {waiting} OFFSET 0)));
 END
 
 -- function evict

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 from .._errors import StoreError
 
 _PARTS = re.compile(r"(postgres(?:ql)?://)(?:([^@/]*)@)?([^?]*)(?:\?(.*))?", re.DOTALL)
+_HOST = re.compile(r"(?:[^:]*|\[[^]]*])(?::\d+)?")
 _SCHEMA = re.compile(r"[a-z_][a-z0-9_]{0,62}")
 
 
@@ -48,11 +49,11 @@ class Url:
             raise StoreError("a schema's name has up to 63 lower-case letters, digits and _")
         rest = "&".join("".join(pair) for pair in pairs if unquote(pair[0]) != "schema")
         self.conninfo = f"{scheme}{user and user + '@'}{place}{rest and '?' + rest}"
-        self.name = f"the schema {self.schema} at {scheme}{place.partition(':')[0]}"
-        if re.fullmatch(r"(?:[^:/]*|\[[^]]*])(?::\d+)?(?:/[^/:]*)?", place):
-            self.name = f"the schema {self.schema} at {scheme}{place}"
-        elif "," not in place:  # As when the host is missing, and a password stands for the port.
+        hosts, _, database = place.partition("/")
+        # With no host, a password would stand for the port.
+        if ":" in database or not all(map(_HOST.fullmatch, hosts.split(","))):
             raise StoreError("the store's URL must be postgresql://user:password@host:port/name")
+        self.name = f"the schema {self.schema} at {scheme}{place}"
         secrets = [user.partition(":")[2], *(v for n, v in options.items() if "password" in n)]
         self._secrets = [form for each in secrets if each for form in (each, unquote(each))]
 
