@@ -124,10 +124,14 @@ async def open_accounts(node: Node, bank: Cluster, names: list[str], every: floa
         await node.runtime.send_when_ready(bank.address(Account, name), Open(order))
 
 
-async def audit(node: Node, bank: Cluster) -> list[Statement]:
-    """Return every account's statement, as of a moment with no money on its way, if one comes."""
+async def audit(node: Node, bank: Cluster) -> list[Statement] | None:
+    """Return every account's statement, as of a moment with no money on its way, if one comes.
+
+    While other processes make transfers, none may come. Then it returns `None`.
+    """
     statements: list[Statement] = []
-    with trio.move_on_after(30):
+    shared = len(bank.members.value) > 1
+    with trio.move_on_after(5 if shared else 30) as limit:
         while True:
             await node.runtime.wait_idle()
             accounts = [bank.address(Account, name) async for name in bank.keys(Account)]
@@ -135,7 +139,7 @@ async def audit(node: Node, bank: Cluster) -> list[Statement]:
             before, statements = statements, [answer.unwrap() for answer in answers.values()]
             if statements == before and not sum(s.sent - s.received for s in statements):
                 break
-    return statements
+    return None if shared and limit.cancelled_caught else statements
 
 
 async def run(options: argparse.Namespace) -> bool:
@@ -168,6 +172,9 @@ async def run(options: argparse.Namespace) -> bool:
                     await anext(signals)
                 nursery.cancel_scope.cancel()
             statements = await audit(node, bank)
+    if statements is None:
+        print(f"{counts['made']:,} transfers made; the last process to leave checks the total")
+        return True
     total, expected = sum(each.cents for each in statements), OPENING * len(statements)
     ever = sum(each.sent for each in statements)
     print(f"{counts['made']:,} transfers made, {counts['refused']:,} refused, {ever:,} in all runs")

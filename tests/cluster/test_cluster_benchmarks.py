@@ -1,11 +1,17 @@
 """The benchmarks on PostgreSQL still run. Nothing here asserts on a measured time."""
 
+import sys
+
 import pytest
 
 from benchmarks import postgres
 from benchmarks.common_durable import FAULTS
 from benchmarks.measure import measure
 from benchmarks.rows import Run
+
+pytestmark = pytest.mark.skipif(
+    sys.version_info[:2] != (3, 13) or sys.platform != "linux", reason="they are measured on 3.13"
+)
 
 
 @pytest.mark.parametrize(

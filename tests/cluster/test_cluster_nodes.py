@@ -136,6 +136,25 @@ async def test_a_class_that_the_actors_node_lacks_fails_only_its_ask(url):
         assert await client.ask(client.box(), Note, 1) == 1
 
 
+async def test_a_row_that_the_database_rejects_fails_only_its_own_key(url):
+    def steps(ctx, box):
+        box.count += 1
+        ask = ctx.ask(ctx.address(Box, "sum"), Note, "ask")
+        ctx.send(ctx.address(Box, "sum"), Note("send"))
+        return (yield from ask)
+
+    run = script(lambda box, ctx, reply: ctx.run(steps, box, then=reply))
+    async with client_and_server(url) as (client, server):
+        sql(url, "ALTER TABLE state ADD CHECK (key <> '7')")
+        answers = await client.runtime.ask_all(map(client.box, KEYS), Do, run)
+        failed = {to: each.error for to, each in answers.items() if hasattr(each, "error")}
+        assert [*failed] == [client.box("7")] and "check constraint" in str(failed)
+        await server.runtime.wait_idle()
+        assert sorted(await client.log("sum")) == ["ask"] * 39 + ["send"] * 39
+        assert len(sql(url, "SELECT key FROM repeats WHERE key <> 'sum'")) == 39
+        assert not server.cluster._driver.keeper.ledger._lanes
+
+
 async def test_messages_wait_for_a_node_that_lists_their_kind(url, caplog):
     async with site_on(url, kinds=[]) as client:
         client.send(client.box(), Note("early"))
@@ -288,6 +307,7 @@ def test_the_bank_example_started_three_times_is_one_bank(url):
     ]
     printed = [bank.communicate(timeout=100)[0].replace(",", "").splitlines() for bank in banks]
     assert [bank.returncode for bank in banks] == [0] * 3
-    assert {lines[-1] for lines in printed} == {"20 accounts hold 2000000 cents which is right"}
-    made, ever = ([int(lines[-2].split()[place]) for lines in printed] for place in (0, 5))
-    assert min(made) > 0 and max(ever) >= sum(made)
+    audits = [lines for lines in printed if "the last process" not in lines[-1]]
+    assert {lines[-1] for lines in audits} == {"20 accounts hold 2000000 cents which is right"}
+    made = [int(lines[1].split()[0]) for lines in printed]
+    assert min(made) > 0 and max(int(lines[1].split()[5]) for lines in audits) >= sum(made)

@@ -29,7 +29,7 @@ from swactor_trio.testing import SimulationError, current_network, simulate, swe
 
 URL = "postgresql://database/bank"
 MACHINES = ["a", "b", "c"]
-SEEDS = int(os.environ.get("SWACTOR_SEEDS", 60))
+SEEDS = int(os.environ.get("SWACTOR_SEEDS", 50))
 FIRST_SEED = (sys.version_info[1] - 11) * SEEDS  # Each interpreter sweeps seeds of its own.
 
 

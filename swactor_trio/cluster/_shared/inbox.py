@@ -30,6 +30,7 @@ from .items import (
     pack_error,
 )
 from .keeper import SharedKeeper, shard_for
+from .parcels import cut_short
 from .repeats import Numbered
 
 
@@ -193,10 +194,7 @@ class Inbox:
             if not case.confirmed:
                 self.send_back(sender, case)
             for reply in list(case.replies.values()):
-                why = (
-                    f"{case.key} took the message, and will not answer, since its node was evicted"
-                )
-                reply.fail(AskFailedError(why))
+                reply.fail(cut_short(case.key, "its node was evicted"))
 
     def tidy(self, now: float) -> None:
         for at, case in list(self._cases.items()):

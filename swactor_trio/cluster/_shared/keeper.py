@@ -87,15 +87,16 @@ class SharedKeeper(Keeper):
             super().hint(key, urgent=urgent)
 
     def end_read(self, found: list[Found]) -> None:
-        if not self._reading:  # It began before an eviction.
+        if self.closed or not self._reading:  # It may have begun before an eviction.
             return
         for (entry, wanted), stored in zip(self._reading, found, strict=True):
-            if wanted.whole and not self.closed:
+            if wanted.whole and not entry.rejected:
                 self._screen(entry, {sender: Record(r) for sender, r in stored.repeats.items()})
         super().end_read(found)
 
     def record(self, entry: Entry, turn: Turn) -> None:
-        if self.entries.get(entry.key) is entry:  # Or it has run on a thread past an eviction.
+        # Any other has run on a thread past an eviction.
+        if entry.rejected or self.entries.get(entry.key) is entry:
             super().record(entry, turn)
 
     # Shards.

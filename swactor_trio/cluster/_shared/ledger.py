@@ -13,8 +13,8 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
 
-from swactor_core import Runtime, RuntimeClosedError
-from swactor_core.lowlevel import route_of
+from swactor_core import DeadLetterReason, Runtime, RuntimeClosedError
+from swactor_core.lowlevel import dead_letter, route_of
 
 from .._addresses import DurableRoute, Packed
 from .._directory import Directory
@@ -67,6 +67,8 @@ class SharedLedger(Ledger):
         self._keeper, self._send_ask = keeper, send_ask
         self._records: dict[tuple[Key, str], Record] = {}
         self._lanes: dict[tuple[Key, Key], _Lane] = {}
+        self._to_free: list[tuple[Key, int]] = []
+        self._released: list[Shard] = []
         self._holds = itertools.count(1)
         self._top = 0
 
@@ -86,14 +88,32 @@ class SharedLedger(Ledger):
 
     def release(self, shard: Shard, then: Callable[[], object]) -> None:
         """Give up a shard in the next commit."""
-        self._batch.released.append(shard)
+        self._released.append(shard)
         self._keeper.after_save(then)
 
     def begin_commit(self) -> Batch | None:
-        if self._records:
-            self._batch.repeats = {at: record.stored() for at, record in self._records.items()}
-            self._records = {}
+        if not self._parts and (self._records or self._to_free or self._released):
+            batch = self._batch
+            batch.repeats = {at: record.stored() for at, record in self._records.items()}
+            batch.freed, batch.released = self._to_free, self._released
+            self._records, self._to_free, self._released = {}, [], []
         return super().begin_commit()
+
+    def split(self, batch: Batch, why: Exception) -> Entry | None:
+        """Each part takes its keys' records, and the last one frees and releases."""
+        before = len(self._parts)
+        blamed = super().split(batch, why)
+        for place, (part, turns) in enumerate(self._parts[before:]):
+            keys = {entry.key for entry, _ in turns if entry is not None}
+            part.repeats = {at: repeat for at, repeat in batch.repeats.items() if at[0] in keys}
+            if not place:
+                part.freed, part.released = batch.freed, batch.released
+        if blamed is not None:
+            self._records = {at: r for at, r in self._records.items() if at[0] != blamed.key}
+            for lane in [each for each in self._lanes.values() if each.source == blamed.key]:
+                lane.steps = deque(step for step in lane.steps if step.ready or step.ask is None)
+                self._advance(lane)
+        return blamed
 
     def end_commit(self, receipt: Receipt) -> tuple[dict[Entry, None], float]:
         self._top = receipt.floor
@@ -105,7 +125,7 @@ class SharedLedger(Ledger):
         self.give_up()
 
     def give_up(self) -> list[Letter]:
-        self._records, self._lanes = {}, {}
+        self._records, self._lanes, self._to_free, self._released = {}, {}, [], []
         return super().give_up()
 
     def refuse(self, letter: Letter, why: Exception) -> None:
@@ -116,9 +136,13 @@ class SharedLedger(Ledger):
             super().refuse(letter, why)
             letter.saved()
 
-    def report(self, key: Key, message: Packed, why: Exception) -> None:
-        """Make a dead letter of a message that its sender has given up, and fail its asks."""
-        super().refuse(Letter(key, message), why)
+    def report(self, key: Key, message: Packed, why: str | None) -> None:
+        """Make a dead letter of a message that is given up. With no reason, nobody waits for it."""
+        if why is not None:
+            super().refuse(Letter(key, message), LookupError(why))
+        else:
+            to = self._directory.address_of(key)
+            dead_letter(self._runtime, to, self._open(message), DeadLetterReason.LATE_REPLY)
 
     def _line_up(self, source: Key, post: Post) -> Out:
         route = route_of(post.to)
@@ -161,6 +185,6 @@ class SharedLedger(Ledger):
                 self._keeper.pin(lane.source, -1)
             elif not lane.flying and steps[0].ask is None and not steps[0].ready:
                 steps[0].ready = True
-                self._batch.freed.append((lane.target, steps[0].hold))
+                self._to_free.append((lane.target, steps[0].hold))
                 self._keeper.after_save(partial(self._freed, lane))
             return

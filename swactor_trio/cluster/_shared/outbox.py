@@ -10,18 +10,17 @@ from collections import OrderedDict
 from functools import partial
 from typing import Protocol
 
-from swactor_core import AskFailedError, DeadLetterReason, Reply, lowlevel
+from swactor_core import lowlevel
 from swactor_core.lowlevel import Cancel, Clock, ReplyRoute, route_of
 
 from ..._shield import shielded
-from ...net._errors import MessageError
 from .._errors import logger
 from .._placement import Key
 from .._room import Room
-from .items import Abandon, Again, Answer, Beside, Channel, Deliver, Done, Inquire, Response, settle
+from .items import Abandon, Again, Answer, Beside, Channel, Done, Inquire, Response, settle
 from .keeper import SharedKeeper, shard_for
 from .layout import Layout
-from .parcels import NearLetter, Parcel
+from .parcels import NearLetter, Parcel, cut_short
 
 _WINDOW = 512  # The most of one line that are under way.
 _CROWD, _CROWD_BYTES = 4096, 64 << 20
@@ -69,7 +68,7 @@ class Outbox:
 
     def send(self, parcel: Parcel) -> None:
         if self._keeper.closed:
-            self._lose(parcel, "the node has left")
+            self._keeper.ledger.report(parcel.key, parcel.packed, "the node has left")
             return
         key = parcel.key
         self._last = parcel.number = self._last + 1
@@ -99,7 +98,7 @@ class Outbox:
             self.stall(parcel)
         else:
             if item.final:
-                self._fail_replies(parcel, "its actor has moved")
+                parcel.fail_replies("its actor has moved")
             self.confirm(parcel)
         self._close_if_done(parcel)
 
@@ -145,7 +144,7 @@ class Outbox:
         for answer in answers:
             if (reply := parcel.replies.pop(answer.place, None)) is not None:
                 settle(self._values, reply, answer, ())
-        self._fail_replies(parcel, "its actor has moved")
+        parcel.fail_replies("its actor has moved")
         self.confirm(parcel)
         self._close_if_done(parcel)
 
@@ -163,7 +162,7 @@ class Outbox:
                 parcel.via, parcel.attempts = channel, parcel.attempts + 1
                 channel.send(Inquire(parcel.number, parcel.attempts))
             elif parcel.node not in self._cluster.layout.rows:
-                self._fail_replies(parcel, "its node is gone")
+                parcel.fail_replies("its node is gone")
                 self._close_if_done(parcel)
         self._retry()
 
@@ -175,7 +174,7 @@ class Outbox:
                     parcel.take_back()
                     self._stalled[key] = None
         for route, key in list(self._pending.items()):
-            route.fail(_cut_short(key, "its node was evicted"))
+            route.fail(cut_short(key, "its node was evicted"))
 
     def give_up(self, why: str) -> None:
         """Report all that is unconfirmed, and fail the asks."""
@@ -184,7 +183,7 @@ class Outbox:
         for parcel in parcels:
             self._drop(parcel, why)
         for parcel in list(self._far.values()):
-            self._fail_replies(parcel, why)
+            parcel.fail_replies(why)
             self._close_if_done(parcel)
         if self._timer is not None:
             self._timer()
@@ -213,21 +212,11 @@ class Outbox:
     def _transmit(
         self, parcel: Parcel, channel: Channel, previous: int, floor: int, urgent: bool
     ) -> None:
-        (data, beside), first = parcel.packed, not parcel.attempts
-        parcel.via, parcel.node, parcel.attempts = channel, channel.node, parcel.attempts + 1
         self._far[parcel.number] = parcel
-        replies = {n: each for n, each in enumerate(beside) if isinstance(each, Reply)}
-        ask = next((n for n, reply in replies.items() if route_of(reply) is parcel.ask), None)
-        item = Deliver(
-            *(parcel.number, parcel.attempts, *parcel.key, previous, floor, parcel.after, urgent),
-            *(data, [*replies], ask),
-        )
-        channel.send(item, [each for n, each in enumerate(beside) if n not in replies])
-        if first:
-            parcel.replies = dict(replies)
-            for place, reply in replies.items():
-                ended = partial(self._keeper.driver.call, self._reply_ended, parcel.number, place)
-                route_of(reply).when_ended(ended)
+        parcel.transmit(channel, previous, floor, urgent)
+        for place, reply in list(parcel.replies.items()) if parcel.attempts == 1 else ():
+            ended = partial(self._keeper.driver.call, self._reply_ended, parcel.number, place)
+            route_of(reply).when_ended(ended)
 
     def _reply_ended(self, number: int, place: int) -> None:
         parcel = self._far.get(number)
@@ -237,9 +226,10 @@ class Outbox:
             self._close_if_done(parcel)
 
     def _close_if_done(self, parcel: Parcel) -> None:
-        done = parcel.confirmed and not parcel.replies and self._far.pop(parcel.number, None)
-        if done and parcel.via is not None:
-            parcel.via.send(Done(parcel.number))
+        if parcel.confirmed and not parcel.replies and parcel.number in self._far:
+            del self._far[parcel.number]
+            if parcel.via is not None:
+                parcel.via.send(Done(parcel.number))
 
     def _watch_near(self, parcel: Parcel) -> None:
         for stand_in in parcel.near or ():
@@ -263,7 +253,7 @@ class Outbox:
     def _resend(self, key: Key) -> None:
         line, previous = self._lines[key], 0
         self._stalled[key] = None  # So that what is sent meanwhile waits behind these.
-        while gone := [each for each in itertools.islice(line.values(), _WINDOW) if _is_moot(each)]:
+        while gone := [each for each in itertools.islice(line.values(), _WINDOW) if each.is_moot()]:
             for parcel in gone:
                 self._drop(parcel, None)
         if self._lines.get(key) is not line:
@@ -288,33 +278,5 @@ class Outbox:
             why += ", so it is not known whether it did"
         parcel.take_back()
         self._far.pop(parcel.number, None)
-        self._lose(parcel, why)
+        self._keeper.ledger.report(parcel.key, parcel.packed, why)
         self.confirm(parcel)
-
-    def _lose(self, parcel: Parcel, why: str | None) -> None:
-        """Report a parcel that will not be sent again. With no reason, nobody waits for it."""
-        keeper = self._keeper
-        if why is not None:
-            keeper.ledger.report(parcel.key, parcel.packed, LookupError(why))
-            return
-        try:
-            msg = self._values.unpack(*parcel.packed)
-        except MessageError:
-            msg = parcel.packed.data
-        to = keeper.directory.address_of(parcel.key)
-        lowlevel.dead_letter(keeper.runtime, to, msg, DeadLetterReason.LATE_REPLY)
-
-    def _fail_replies(self, parcel: Parcel, why: str) -> None:
-        replies, parcel.replies = parcel.replies, {}
-        for reply in replies.values():
-            route_of(reply).fail(_cut_short(parcel.key, why))
-
-
-def _is_moot(parcel: Parcel) -> bool:
-    """Whether it waits to be sent, and is an ask that nobody waits for."""
-    unsent = parcel.via is None and parcel.near is None
-    return unsent and parcel.ask is not None and not parcel.ask.waiting
-
-
-def _cut_short(key: Key, why: str) -> AskFailedError:
-    return AskFailedError(f"{key} took the message, and will not answer, since {why}")

@@ -4,15 +4,19 @@ from collections.abc import Callable
 from contextvars import Context
 from typing import Any, Protocol
 
-from swactor_core import Reply
-from swactor_core.lowlevel import ReplyRoute
+from swactor_core import AskFailedError, Reply
+from swactor_core.lowlevel import ReplyRoute, route_of
 
 from .._addresses import Packed
 from .._placement import Key
 from .._replies import _StandIn
 from .._turns import Turn
-from .items import Answer, Channel
+from .items import Answer, Channel, Deliver
 from .repeats import Numbered
+
+
+def cut_short(key: Key, why: str) -> AskFailedError:
+    return AskFailedError(f"{key} took the message, and will not answer, since {why}")
 
 
 class NearReply(_StandIn):
@@ -60,6 +64,30 @@ class Parcel:
         """Those that wait for another node, by their place beside the message."""
         self.near: list[NearReply] | None = None
         """Its stand-ins, while this node's own keeper has it."""
+
+    def transmit(self, channel: Channel, previous: int, floor: int, urgent: bool) -> None:
+        """Send it to another node."""
+        data, beside = self.packed
+        replies = {n: each for n, each in enumerate(beside) if isinstance(each, Reply)}
+        ask = next((n for n, reply in replies.items() if route_of(reply) is self.ask), None)
+        if not self.attempts:
+            self.replies = dict(replies)
+        self.via, self.node, self.attempts = channel, channel.node, self.attempts + 1
+        item = Deliver(
+            *(self.number, self.attempts, *self.key, previous, floor, self.after, urgent),
+            *(data, [*replies], ask),
+        )
+        channel.send(item, [each for n, each in enumerate(beside) if n not in replies])
+
+    def is_moot(self) -> bool:
+        """Whether it waits to be sent, and is an ask that nobody waits for."""
+        unsent = self.via is None and self.near is None
+        return unsent and self.ask is not None and not self.ask.waiting
+
+    def fail_replies(self, why: str) -> None:
+        replies, self.replies = self.replies, {}
+        for reply in replies.values():
+            route_of(reply).fail(cut_short(self.key, why))
 
     def take_back(self) -> None:
         """Count it as not sent."""

@@ -14,11 +14,12 @@ from psycopg import pq
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 from psycopg.pq.abc import PGconn, PGresult
 
-from .._errors import StoreError, StoreUnavailableError
+from .._errors import RejectedError, StoreError, StoreUnavailableError
 from .url import Url
 
 # Lost connections, conflicts, a lack of resources, locks, shutdowns, I/O errors, and a standby.
 _PASSING = ("08", "40", "53", "55P03", "57", "58", "25006")
+_BAD_ROW = ("22", "23", "54")  # A bad value, a broken constraint, and a size past a limit.
 _NO_PRIVILEGE = "42501"
 _FINE = (pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK)
 
@@ -126,4 +127,6 @@ class Connection:
         why = self._url.explain(said.decode(errors="replace"))
         if state == _NO_PRIVILEGE:
             why += ". The role must own the schema, or be allowed to create it"
+        if state.startswith(_BAD_ROW):
+            raise RejectedError(why)
         raise (StoreUnavailableError if state.startswith(_PASSING) else StoreError)(why)

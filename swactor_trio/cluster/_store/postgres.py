@@ -11,7 +11,7 @@ from typing import Any
 import trio
 from msgspec import json
 
-from .._errors import EvictedError, StoreError, StoreUnavailableError
+from .._errors import EvictedError, RejectedError, StoreError, StoreUnavailableError
 from .._placement import SHARDS, Key, shard_of
 from . import functions
 from .connection import Connection
@@ -19,7 +19,7 @@ from .interface import PAGE, Batch, DueTimers, Failed, Found, Mail, Receipt, Rep
 from .shared import MEMORY_SPAN, Status, View
 from .url import Url
 
-_MOST_KIND_BYTES = 512  # An entry in an index holds a kind, a key and a timer's name.
+_LARGEST_COMMIT = 900 << 20  # The server hangs up on a message of a gigabyte.
 _SETUP_TIME = 30.0
 _GOODBYE_TIME = 2.0
 
@@ -60,8 +60,6 @@ class PostgresStore:
         return time.time() + self._offset
 
     async def join(self, node: str, address: str, kinds: Sequence[str], lease: float) -> bool:
-        if any(len(kind.encode()) > _MOST_KIND_BYTES for kind in kinds):
-            raise StoreError(f"on PostgreSQL, a kind's name has up to {_MOST_KIND_BYTES} bytes")
         given = {"address": address, "kinds": kinds, "lease": lease, "shards": SHARDS}
         arguments = _encode(given | {"before": self._node or None})
         (known,) = await self._looks.call(self._statements["join"], (node.encode(), arguments, b""))
@@ -86,6 +84,8 @@ class PostgresStore:
     async def commit(self, batch: Batch) -> Receipt:
         parts, blob = _flatten(batch)
         parts |= {"seq": self._seq + 1, "lease": self._lease}
+        if len(blob) > _LARGEST_COMMIT:
+            raise RejectedError(f"PostgreSQL cannot save {len(blob):,} bytes in one commit")
         rows = await self._call(self._writes, "commit", parts, blob)
         if not rows:
             raise EvictedError("this node has been evicted")
