@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-from swactor_core import Address, AskFailedError, DeadLetterReason, Reply
-from swactor_core.lowlevel import Cancel, Route, dead_letter, route_of
+from swactor_core import Address, AskFailedError, Reply
+from swactor_core.lowlevel import Cancel, Route, route_of
 
 from ..._shield import shielded
 from .._protocol import frames as wire
@@ -86,7 +86,7 @@ class Imports:
             else:
                 route_of(address).fail(session.unreachable())
         if not taken:
-            dead_letter(session.runtime, Address(to), msg, DeadLetterReason.UNREACHABLE)
+            session.host.report_unsent(to, msg)
 
     def _refer(self, address: Address[Any]) -> wire.Reference:
         if isinstance(address, Reply):

@@ -13,9 +13,6 @@ from typing import Any
 
 import trio
 
-from swactor_core import Address, DeadLetterReason
-from swactor_core.lowlevel import dead_letter
-
 from .._errors import ProtocolError, UnreachableError
 from .._protocol import frames as wire
 from .._protocol.connection import Protocol
@@ -136,7 +133,7 @@ class Link:
                         self.session.report_unsent(route, batch.messages)
                         await trio.lowlevel.checkpoint()
                     else:
-                        dead_letter(self.runtime, Address(route), msg, DeadLetterReason.UNREACHABLE)
+                        self.session.host.report_unsent(route, msg)
             self._noted.set()
             self._ended.set()
 

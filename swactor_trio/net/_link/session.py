@@ -64,6 +64,10 @@ class Host:
         context.run(self.instrument.from_text, trace)
         return context.run(fn, *args)
 
+    def report_unsent(self, to: Route, msg: Any) -> None:
+        """Make a dead letter of a message that its link did not carry."""
+        dead_letter(self.runtime, Address(to), msg, DeadLetterReason.UNREACHABLE)
+
     def complain(self, *message: Any) -> None:
         """Log what a peer did wrong, at most once a second."""
         if (now := trio.current_time()) >= self._quiet_until:
@@ -136,4 +140,4 @@ class Session:
         """Make dead letters of messages that now exist only in their encoded form."""
         good, bad = self.host.catalog.own.decode_batch(messages)
         for msg in (*good, *(bytes(raw) for raw, _ in bad)):
-            dead_letter(self.runtime, Address(to), msg, DeadLetterReason.UNREACHABLE)
+            self.host.report_unsent(to, msg)
