@@ -159,7 +159,7 @@ class Bank:
             statements = await audit(auditor, bank, patience)
             assert await bank.dead_letters() == []
         for node in self.nodes:
-            assert "Traceback" not in node.log, node.log
+            assert "Traceback" not in node.log and "dead letter: tuple" not in node.log, node.log
         return violations(self.history, statements, **options)
 
     async def _listen(self, node):

@@ -20,6 +20,7 @@ from audited_bank import (
     customer,
     violations,
 )
+from durable_support import Do, Note, open_site, script
 
 from swactor_core import AskFailedError
 from swactor_trio.cluster import join_cluster
@@ -182,3 +183,56 @@ def test_repeat_records_go_once_they_are_confirmed_and_old():
             assert not any(repeats.values())
 
     simulate(main)
+
+
+def site(**options):
+    return open_site(URL, node={"secret": SECRET}, **options)
+
+
+async def serve_boxes(task_status):
+    async with site() as server:
+        task_status.started(server)
+        await trio.sleep_forever()
+
+
+@pytest.mark.parametrize("fault", ["cut", "crash"])
+def test_a_flows_answer_outlasts_its_link_but_not_its_node(fault):
+    def steps(ctx):
+        yield from ctx.sleep(3)
+        return "done"
+
+    async def main():
+        async def strike():
+            await trio.sleep(2)
+            network.freeze("a", "main")  # So the answer is lost with the link.
+            await trio.sleep(2)
+            getattr(network, fault)("a")
+
+        network = current_network()
+        await network.start("a", serve_boxes)
+        async with site(kinds=[]) as client, trio.open_nursery() as nursery:
+            nursery.start_soon(strike)
+            try:
+                return await client.ask(client.box(), Do, run)
+            except AskFailedError as error:
+                return str(error)
+
+    run = script(lambda box, ctx, reply: ctx.run(steps, then=reply))
+    assert simulate(main).endswith("done" if fault == "cut" else "since its node is gone")
+
+
+def test_work_that_needs_a_message_from_outside_gets_it_while_its_key_waits_to_move():
+    async def main():
+        async def from_outside(address):
+            await trio.sleep(1.5)
+            return await old.ask(address, Note, "outside")
+
+        run = script(lambda _, ctx, reply: ctx.spawn_task(from_outside, ctx.self_addr, then=reply))
+        async with site() as old, trio.open_nursery() as nursery:
+            nursery.start_soon(current_network().start, "b", serve_boxes)
+            answers = await old.runtime.ask_all(map(old.box, "abcdefghij"), Do, run)
+            assert [answer.unwrap() for answer in answers.values()] == [1] * 10
+            await trio.sleep(1)
+            assert trio.current_time() < 10 and old.cluster.statistics().active < 10
+
+    sweep(main, seeds=3)

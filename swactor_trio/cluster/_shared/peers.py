@@ -84,6 +84,14 @@ class _Door(Route):
         return lambda: None
 
 
+class _Host(Host):
+    def report_unsent(self, to: Route, msg: Any) -> None:
+        """A batch that is lost is no dead letter, since the letters in it are sent again."""
+        sender = msg[0] if type(msg) is tuple and msg else None
+        if not (isinstance(sender, Address) and type(route_of(sender)) is _Door):
+            super().report_unsent(to, msg)
+
+
 @shielded
 class Peers:
     """For Trio's thread. A link is lost once it has been silent for `patience` seconds."""
@@ -100,7 +108,7 @@ class Peers:
         self.contacts: dict[str, Contact] = {}
         self._nursery, self._listener, self._tls = nursery, listener, tls
         self._soon = node.runtime._portal.soon
-        host = Host(node.runtime, node._host.catalog, None)
+        host = _Host(node.runtime, node._host.catalog, None)
         self._node = Node(host, nursery, node._require_secret(), patience, 0.0)
         self._door = Address[Any](_Door(self._receive))
         self._node.export(process, self._door)
