@@ -144,6 +144,7 @@ _LAYOUTS = {
     "savina": (_against_all,),
     "latency": (_against_all,),
     "durable": (_against_bars,),
+    "cluster": (_against_bars,),
 }
 
 

@@ -29,6 +29,9 @@ END
 
 -- function look
 BEGIN
+    IF a->'take' = '[]' THEN  -- A lease or a status that a crash loses is set by the next look.
+        PERFORM set_config('synchronous_commit', 'off', true);
+    END IF;
     IF (a->>'alone')::bool THEN  -- Of nodes that start together, only one may find itself alone.
         PERFORM pg_advisory_xact_lock(hashtext(current_schema()));
         known := NOT EXISTS (SELECT FROM nodes WHERE status = 'up' AND id <> me);
