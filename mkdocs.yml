@@ -58,6 +58,7 @@ nav:
       - web.md
       - networking.md
       - messages.md
+      - clusters.md
       - processes.md
       - testing.md
       - observing.md

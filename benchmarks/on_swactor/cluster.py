@@ -71,7 +71,8 @@ async def postgres_failover(meter: Meter, n: int, fault: int) -> int:
         stack.push_async_callback(process.stdio.aclose)
         stack.push_async_callback(process.wait)
         stack.callback(process.kill)
-        await process.stdio.receive_some()
+        if not await process.stdio.receive_some():
+            raise RuntimeError("a node ended before it had joined")
         return process
 
     async def caller(first: int) -> None:

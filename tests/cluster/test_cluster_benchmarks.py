@@ -10,7 +10,7 @@ from benchmarks.measure import measure
 from benchmarks.rows import Run
 
 pytestmark = pytest.mark.skipif(
-    sys.version_info[:2] != (3, 13) or sys.platform != "linux", reason="they are measured on 3.13"
+    sys.version_info[:2] != (3, 11) or sys.platform != "linux", reason="one interpreter is enough"
 )
 
 

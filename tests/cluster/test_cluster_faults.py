@@ -15,7 +15,7 @@ from cluster_support import LEASE, open_bank, until
 from benchmarks import postgres
 
 pytestmark = pytest.mark.skipif(
-    sys.version_info[:2] != (3, 13) or os.name != "posix",
+    sys.version_info[:2] != (3, 11) or os.name != "posix",
     reason="these take long, so they run on one interpreter",
 )
 

@@ -98,7 +98,7 @@ def test_a_seed_replays_its_failovers():
     assert first == again != other
 
 
-@pytest.mark.skipif(sys.version_info[:2] != (3, 13), reason="one interpreter is enough")
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="one interpreter is enough")
 def test_the_sweep_fails_without_the_check_for_repeats(monkeypatch):
     load = Record.__init__
     monkeypatch.setattr(Record, "__init__", lambda record, stored=None: load(record))
