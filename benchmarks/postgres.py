@@ -59,6 +59,17 @@ class Server:
         if Path(self._folder, "data", "postmaster.pid").exists():
             self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
 
+    def guard(self) -> subprocess.Popen[bytes]:
+        """Start what stops the server once its input ends, as it does if this process is killed."""
+        script = 'read _; "$0" stop --pgdata=data --mode=immediate >/dev/null 2>&1'
+        return subprocess.Popen(
+            ["sh", "-c", script, f"{_programs()}/pg_ctl"],
+            stdin=subprocess.PIPE,
+            cwd=self._folder,
+            user=self._user,
+            start_new_session=True,
+        )
+
     def _run(self, program: str, *arguments: str) -> None:
         command = [f"{_programs()}/{program}", "--pgdata=data", *arguments]
         done = subprocess.run(
@@ -72,11 +83,13 @@ class Server:
 def own_server() -> Iterator[Server]:
     with tempfile.TemporaryDirectory(prefix="swactor-postgres-") as folder:
         server = Server(folder)
+        guard = server.guard()
         try:
             server.start()
             yield server
         finally:
             server.stop()
+            guard.communicate()
 
 
 @contextmanager
