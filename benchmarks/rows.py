@@ -333,6 +333,12 @@ def _postgres(callers: int, n: int, target: float, goal: float) -> Row:
     return Row(f"postgres-{callers}", title, ours, {label: rival}).aim(label, target, goal)
 
 
+def _server_time(callers: int, n: int) -> Row:
+    title = f"The server's time for each turn, {callers:,} calling"
+    ours = Run("swactor", "postgres_counters", n, (callers,))
+    return Row(f"server-{callers}", title, ours, figure="server").aim(None, None)
+
+
 def _pause(fault: str, title: str, target: float, goal: float | None) -> Row:
     ours = Run("swactor", "postgres_failover", 3, (FAULTS.index(fault),))
     row = Row(f"pause-{fault.lower()}", f"Longest pause {title}", ours, figure="pause")
@@ -349,12 +355,15 @@ CLUSTER = [
     _pause("SIGSTOP", "after SIGSTOP, with a lease of 5 s", 6, None),
     _pause("join", "when a node joins", 0.5, 0.05),
     _pause("leave", "when a node leaves", 0.5, 0.05),
+    _server_time(1, 3 * K),
+    _server_time(100, 30 * K),
+    _server_time(K, 30 * K),
     Row(
         "postgres-idle",
         "The server's time in each second, for 20 idle nodes",
         Run("swactor", "postgres_idle", 20, (10,)),
         figure="server",
-    ).aim(None, 0.05),
+    ).aim(None, None),
 ]
 
 
