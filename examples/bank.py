@@ -3,9 +3,13 @@
 Kill it with `kill -9` at any moment, and run it again: every transfer that was answered is still
 there, none was made twice, and the total is the same. To look inside its file, run
 `python -m swactor_trio.cluster bank.db`.
+
+Processes that have the same postgresql:// URL as their `--store`, and the same BANK_SECRET in their
+environment, are one bank.
 """
 
 import argparse
+import os
 import random
 import signal
 import sys
@@ -120,10 +124,14 @@ async def open_accounts(node: Node, bank: Cluster, names: list[str], every: floa
         await node.runtime.send_when_ready(bank.address(Account, name), Open(order))
 
 
-async def audit(node: Node, bank: Cluster) -> list[Statement]:
-    """Return every account's statement, as of a moment with no money on its way, if one comes."""
+async def audit(node: Node, bank: Cluster) -> list[Statement] | None:
+    """Return every account's statement, as of a moment with no money on its way, if one comes.
+
+    While other processes make transfers, none may come. Then it returns `None`.
+    """
     statements: list[Statement] = []
-    with trio.move_on_after(30):
+    shared = len(bank.members.value) > 1
+    with trio.move_on_after(5 if shared else 30) as limit:
         while True:
             await node.runtime.wait_idle()
             accounts = [bank.address(Account, name) async for name in bank.keys(Account)]
@@ -131,7 +139,7 @@ async def audit(node: Node, bank: Cluster) -> list[Statement]:
             before, statements = statements, [answer.unwrap() for answer in answers.values()]
             if statements == before and not sum(s.sent - s.received for s in statements):
                 break
-    return statements
+    return None if shared and limit.cancelled_caught else statements
 
 
 async def run(options: argparse.Namespace) -> bool:
@@ -153,7 +161,7 @@ async def run(options: argparse.Namespace) -> bool:
                     print(f"{payer} transfer {number}: {cents} to {payee}", flush=True)
 
     with trio.open_signal_receiver(signal.SIGINT, signal.SIGTERM) as signals:
-        async with open_node(messages=MESSAGES) as node:
+        async with open_node(messages=MESSAGES, secret=os.environ.get("BANK_SECRET")) as node:
             bank = await join_cluster(node, options.store, kinds=[Account])
             await open_accounts(node, bank, names, options.every)
             print(f"{options.customers} customers are at work", flush=True)
@@ -164,6 +172,9 @@ async def run(options: argparse.Namespace) -> bool:
                     await anext(signals)
                 nursery.cancel_scope.cancel()
             statements = await audit(node, bank)
+    if statements is None:
+        print(f"{counts['made']:,} transfers made; the last process to leave checks the total")
+        return True
     total, expected = sum(each.cents for each in statements), OPENING * len(statements)
     ever = sum(each.sent for each in statements)
     print(f"{counts['made']:,} transfers made, {counts['refused']:,} refused, {ever:,} in all runs")
@@ -176,7 +187,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
-    parser.add_argument("--store", default="bank.db", help="the bank's file")
+    parser.add_argument("--store", default="bank.db", help="a file, or a postgresql:// URL")
     parser.add_argument("--accounts", type=int, default=100, help="accounts")
     parser.add_argument("--customers", type=int, default=100, help="concurrent transfers")
     parser.add_argument("--every", type=float, default=2, help="seconds between rents")
@@ -186,9 +197,11 @@ def main() -> None:
     for name in ("accounts", "customers", "every", "seconds"):
         if not getattr(options, name) > 0:
             parser.error(f"--{name} must be more than zero")
+    if "://" in options.store and len(os.environ.get("BANK_SECRET", "")) < 16:
+        parser.error("banks that share a store need one BANK_SECRET, of 16 characters or more")
     try:
         sys.exit(not trio.run(run, options))
-    except StoreError as error:
+    except (StoreError, ConnectionError) as error:
         sys.exit(str(error))
 
 
