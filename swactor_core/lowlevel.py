@@ -12,7 +12,7 @@ from typing import Any, Literal, TypeVar
 from . import _policies
 from ._address import Address, Cancel, Reply, ReplyRoute, Route, route_of
 from ._capability import Capability
-from ._checks import check_count, check_plain, check_seconds
+from ._checks import check_count, check_finished, check_plain, check_seconds
 from ._context import Ctx, Handle
 from ._engine import Clock, Deposit, Done, Engine, Job, Worker
 from ._envelope import Envelope
@@ -62,6 +62,7 @@ __all__ = [
     "cancel_work",
     "check_count",
     "check_factory",
+    "check_finished",
     "check_open",
     "check_plain",
     "check_seconds",

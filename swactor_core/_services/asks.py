@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .._address import Address, Reply, ReplyRoute, Route, nothing, route_of
+from .._checks import check_finished
 from .._context import Args, Fn
 from .._errors import ask_failed
 from .._events import DeadLetterReason
@@ -166,7 +167,8 @@ class Ask(ReplyRoute, Signal):
         worker.current = self
         self.queued_at = None
         try:
-            cell.actor.handle(cell.ctx, self.message)
+            if (returned := cell.actor.handle(cell.ctx, self.message)) is not None:
+                check_finished("handle", returned)
         except Exception as error:
             worker.owner.handler_failed(cell, error, self.message)
         finally:

@@ -76,7 +76,7 @@ class Mailbox(Route):
     def __init__(self, serial: int, worker: Inbox, actor: Actor[Any], ctx: Ctx[Any]) -> None:
         self.serial = serial
         self.worker = worker
-        self.actor = actor
+        self.actor: Any = actor  # Its `handle` can be replaced, so may return anything.
         self.ctx = ctx
         self.closed: bool = False
         self.held = False

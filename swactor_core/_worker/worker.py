@@ -16,6 +16,7 @@ from threading import get_ident
 from typing import Any, Protocol, TypeVar
 
 from .._address import nothing
+from .._checks import check_finished
 from .._config import RuntimeConfig
 from .._envelope import Envelope
 from .inbox import Errand, Inbox, Owner
@@ -61,7 +62,7 @@ def run_item(box: Mailbox, is_signal: bool, item: Any) -> None:
         item.run(box)
         return
     try:
-        box.actor.handle(box.ctx, item)
+        check_finished("handle", box.actor.handle(box.ctx, item))
     except Exception as error:
         box.worker.owner.handler_failed(box, error, item)
 
@@ -193,7 +194,8 @@ class CoreWorker(Inbox):
                         box._slot = None
                         box._idle = ctx._turn = ready
                         try:
-                            box.actor.handle(ctx, msg)
+                            if (returned := box.actor.handle(ctx, msg)) is not None:
+                                check_finished("handle", returned)
                         except Exception as error:
                             self.owner.handler_failed(box, error, msg)
                     elif (msg := box._next) is False:
@@ -220,7 +222,7 @@ class CoreWorker(Inbox):
         finally:
             if ctx is not None:
                 ctx._turn = False
-            box = msg = None  # A traceback keeps this frame, which must not keep a Reply alive.
+            box = msg = returned = None  # A traceback keeps this frame, but must keep no Reply.
         return budget - left
 
     def _turn(self, box: Mailbox, limit: int) -> int:
@@ -254,13 +256,14 @@ class CoreWorker(Inbox):
             for done in range(limit if limit < len(queue) else len(queue)):  # noqa: B007
                 msg = queue.popleft()
                 try:
-                    actor.handle(ctx, msg)
+                    if (returned := actor.handle(ctx, msg)) is not None:
+                        check_finished("handle", returned)
                 except Exception as error:
                     self.owner.handler_failed(box, error, msg)
                 if box._open is None:
                     break
         finally:
-            msg = actor = None  # type: ignore[assignment]
+            msg = actor = returned = None
         return done + 1
 
     def _sort(self, envelope: Envelope) -> None:

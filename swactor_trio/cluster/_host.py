@@ -69,7 +69,7 @@ class Host(Actor[Any]):
         if letter.ask is not None and not letter.ask.waiting:
             self._office.abandoned(msg)
         elif not turn.stale:
-            self._run(turn, self._instance.actor.handle, self._work.ctx, msg)
+            self._run(turn, self._handle, msg)
             return
         turn.working = self._working
         self._office.report(turn)
@@ -123,6 +123,10 @@ class Host(Actor[Any]):
             self._afterwards += (then,) if then else ()
 
     # Inside.
+
+    def _handle(self, msg: object) -> None:
+        handle: Callable[..., object] = self._instance.actor.handle
+        lowlevel.check_finished("handle", handle(self._work.ctx, msg))
 
     def _run(self, turn: Turn, fn: Callable[..., T], *args: object) -> T:
         self._effects.enter(turn)

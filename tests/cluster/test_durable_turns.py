@@ -23,6 +23,12 @@ def test_a_change_between_equal_values_is_saved(kit):
         assert type(kit.state(Box, "a").log[0]) is type(value)
 
 
+def test_a_handler_that_returns_a_flow_instead_of_running_it_fails(kit, monkeypatch):
+    monkeypatch.setattr(Box, "handle", lambda *_: (step for step in ()))
+    with pytest.raises(AskFailedError, match="plain `def`"):
+        kit.ask(kit.address(Box, "a"), Read)
+
+
 def test_a_turn_that_raises_did_nothing_and_the_actor_goes_on(kit, caplog):
     a, probe, events = kit.address(Box, "a"), Probe(kit.runtime), []
     kit.runtime.subscribe(events.append)

@@ -1,12 +1,13 @@
 """A mistake raises where it is made, says what to write, and leaves nothing behind."""
 
 import math
+from contextlib import nullcontext
 from functools import partial, wraps
 
 import pytest
 from core.puppets import Bare, Call, echo, ignore
 
-from swactor_core import Restart
+from swactor_core import AskFailedError, Restart, Resume
 from swactor_trio import Outbox, open_runtime, pump
 
 pytestmark = pytest.mark.parametrize("open_rig", ["inline"], indirect=True)
@@ -35,6 +36,32 @@ async def test_a_handler_or_hook_that_could_wait_is_refused(runtime, method, fn)
         with pytest.raises(TypeError, match=rf"Waiter\.{method}.*plain `def`.*spawn_task"):
             runtime.spawn(waiter, name="x")
     assert runtime.lookup("x") is None
+
+
+@WAITERS
+@pytest.mark.parametrize("traced", [False, True])
+@pytest.mark.parametrize("way", ["alone", "in a burst", "asked"])
+async def test_a_swapped_in_handler_that_could_wait_fails(open_rig, caplog, fn, traced, way):
+    class Swapper(Bare):
+        def on_start(self, ctx):
+            self.handle = fn
+
+    count = 3 if way == "in a burst" else 1
+    async with open_rig() as rig:
+        runtime = rig.runtime
+        a = runtime.spawn(Swapper, supervise=Resume())
+        await runtime.wait_idle()
+        with runtime.trace() if traced else nullcontext():
+            if way == "asked":
+                with pytest.raises(AskFailedError):
+                    await runtime.ask(a, lambda reply_to: reply_to)
+            else:
+                for n in range(count):
+                    runtime.send_to(a, n)
+            await runtime.wait_idle()
+        assert runtime.statistics().failures == count
+        assert "TypeError: handle must be a plain `def`" in caplog.text
+        caplog.clear()
 
 
 async def test_an_async_handler_is_refused_behind_a_decorator_too(runtime):
