@@ -81,10 +81,11 @@ def oldest(session: nox.Session) -> None:
 
 @nox.session
 def sweep(session: nox.Session) -> None:
-    """Simulate supervision and network faults on many seeds: `nox -s sweep -- 20000`."""
+    """Simulate supervision, networks and clusters on many seeds: `nox -s sweep -- 20000`."""
     session.install("-e", ".[test]")
     seeds = session.posargs[0] if session.posargs else "5000"
-    session.run("pytest", "tests/simulation", "--timeout=0", env={"SWACTOR_SEEDS": seeds})
+    chosen = "tests/simulation", "tests/cluster/test_cluster_simulation.py"
+    session.run("pytest", *chosen, "--timeout=0", env={"SWACTOR_SEEDS": seeds})
 
 
 @nox.session(python="3.13")

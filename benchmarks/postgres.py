@@ -59,6 +59,11 @@ class Server:
         if Path(self._folder, "data", "postmaster.pid").exists():
             self._run("pg_ctl", "stop", "--wait", f"--mode={mode}")
 
+    def become_standby(self) -> None:
+        self.stop("fast")
+        Path(self._folder, "data", "standby.signal").touch()
+        self.start()
+
     def guard(self) -> subprocess.Popen[bytes]:
         """Start what stops the server once its input ends, as it does if this process is killed."""
         script = 'read _; "$0" stop --pgdata=data --mode=immediate >/dev/null 2>&1'

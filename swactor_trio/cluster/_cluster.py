@@ -1,6 +1,7 @@
 """`join_cluster`, and the `Cluster` that it gives."""
 
 import os
+import re
 import ssl
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -247,6 +248,8 @@ def _path_of(store: str | os.PathLike[str]) -> str:
     if "://" in path and not is_url(path):  # The rest of it may hold a password.
         scheme = path.partition("://")[0]
         raise StoreError(f"there is no store for {scheme}:// URLs: give a path, or postgresql://")
+    if not is_url(path) and re.search(r"^postgres(ql)?:|\b(host|dbname|password)\s*=", path):
+        raise StoreError("a PostgreSQL store is written postgresql://user:password@host:port/name")
     return path
 
 

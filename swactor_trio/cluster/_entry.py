@@ -259,4 +259,7 @@ class Entry:
         queue.forget_mail()
         self._host = self._address = self.instance = None
         self._handed, self.working = 0, False
+        for letter in host.expected:  # Or their senders would wait for them for ever.
+            if type(letter) is not SavedLetter:
+                self._owner.after_save(letter.saved, self)
         self._owner.changed(self)

@@ -19,6 +19,7 @@ from swactor_trio.cluster import join_cluster
 from swactor_trio.net import open_node
 
 LEASE = 1.5
+_SYNC_SIZE = 5  # PostgreSQL runs a call without this last message, but does not commit it.
 _NUMBERS = itertools.count()
 
 
@@ -39,6 +40,8 @@ class Proxy:
         """After the next request that this is true of, the answer resets the connection."""
         self.hold_from, self.caught = None, False
         """The next request that this is true of is `caught`, and waits for `let_go`."""
+        self.cut_in = None
+        """The next request that this is true of loses its last bytes, and nothing passes after."""
         self.on_loss = lambda: None
 
     async def open(self):
@@ -74,6 +77,10 @@ class Proxy:
                     if self.hold_from and self.hold_from(data):
                         self.caught = True
                         await until(lambda: not self.caught)
+                    if self.cut_in and self.cut_in(data):
+                        self.cut_in, self.holds = None, {"up", "down"}
+                        await sink.send_all(data[:-_SYNC_SIZE])
+                        await trio.sleep_forever()
                     await sink.send_all(data)
             nursery.cancel_scope.cancel()
 

@@ -7,12 +7,15 @@ send is there once and in order, and that the recorded history is linearizable.
 import os
 import signal
 import sys
+from contextlib import aclosing
 
 import pytest
 import trio
 from cluster_support import LEASE, open_bank, until
 
 from benchmarks import postgres
+from swactor_trio.cluster._errors import StoreUnavailableError
+from swactor_trio.cluster._store.url import Url
 
 pytestmark = pytest.mark.skipif(
     sys.version_info[:2] != (3, 11) or os.name != "posix",
@@ -77,6 +80,18 @@ async def test_a_node_that_is_cut_off_from_the_database(url, directions):
     async with open_bank(url) as bank:
         a, b, c = await bank.start_all()
         a.database.holds = directions
+        await bank.evicted()
+        await bank.progress(b, c)
+        a.database.holds = set()
+        await bank.progress(a, b, c)
+        assert await bank.violations() == []
+
+
+async def test_a_node_that_is_cut_off_while_its_commit_holds_locks(url):
+    async with open_bank(url) as bank:
+        a, b, c = await bank.start_all()
+        a.database.cut_in = saves_state
+        await until(lambda: a.database.holds)
         await bank.evicted()
         await bank.progress(b, c)
         a.database.holds = set()
@@ -166,6 +181,18 @@ async def test_a_restart_and_a_crash_of_postgresql(own_server):
             await bank.progress(*nodes)
         assert await bank.violations() == []
         assert all("unavailable" in n.log and own_server.password not in n.log for n in nodes)
+
+
+async def test_a_standby_is_never_read(own_server):
+    from swactor_trio.cluster._store.postgres import PostgresStore
+
+    url = f"{own_server.url}?schema=bank"
+    await (await PostgresStore.open(Url(url), 5)).aclose()
+    await trio.to_thread.run_sync(own_server.become_standby)
+    for given, complaint in [("", "read-only"), ("&target_session_attrs=any", "standby")]:
+        async with aclosing(PostgresStore(Url(url + given), 5)) as store:
+            with pytest.raises(StoreUnavailableError, match=complaint):
+                await store.keys("Account", None)
 
 
 async def test_a_rolling_upgrade_and_its_rollback_fail_no_ask(url):

@@ -209,12 +209,29 @@ async def test_a_wrong_url_or_password_is_named_and_no_password_is_shown(url, ca
         (f"postgresql://me:x/hunter2@{closed}/db", "%2F"),
         ("postgresql://me:hunter2/db", "must be postgresql://user"),
         (f"postgresql://me:hunter2@{closed}/db?schema=a;b", "schema's name"),
+        (f"postgresql://{closed}/db&password=hunter2", "must be postgresql://user"),
+        (f"postgresql://{closed}/db;password=hunter2", "must be postgresql://user"),
+        (f"postgresql:/me:hunter2@{closed}/db", "is written postgresql://user"),
+        ("host=127.0.0.1 user=me password=hunter2", "is written postgresql://user"),
         (f"{url}&dbname=absent", "does not exist"),
         *[(f"{url}&password=hunter2", "password authentication")]
         * (postgres.GIVEN not in os.environ),
     ]:
         shown = await refusal(wrong)
         assert complaint in shown and "hunter2" not in shown + caplog.text
+
+
+async def test_the_loop_runs_while_a_silent_server_is_dialled():
+    (listener,) = await trio.open_tcp_listeners(0, host="127.0.0.1")
+    url = f"postgresql://me@127.0.0.1:{listener.socket.getsockname()[1]}/db?sslmode=disable"
+
+    async def hang_up():
+        async with await listener.accept() as stream:
+            await stream.receive_some()
+
+    async with listener, trio.open_nursery() as nursery:
+        nursery.start_soon(hang_up)
+        assert "closed the connection" in await refusal(url)
 
 
 async def test_a_missing_privilege_is_named(url):

@@ -4,7 +4,9 @@ import os
 import random
 import sys
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 import pytest
 import trio
@@ -20,10 +22,10 @@ from audited_bank import (
     customer,
     violations,
 )
-from durable_support import Do, Note, open_site, script
+from durable_support import Boom, Do, Note, Read, open_site, script
 
 from swactor_core import AskFailedError
-from swactor_trio.cluster import join_cluster
+from swactor_trio.cluster import TRANSIENT, Durable, join_cluster
 from swactor_trio.cluster._shared.repeats import Record
 from swactor_trio.net import UnreachableError, open_node
 from swactor_trio.testing import SimulationError, current_network, simulate, sweep
@@ -237,3 +239,36 @@ def test_work_that_needs_a_message_from_outside_gets_it_while_its_key_waits_to_m
             assert trio.current_time() < 10 and old.cluster.statistics().active < 10
 
     sweep(main, seeds=3)
+
+
+def test_a_key_answers_again_after_its_actor_could_not_be_undone():
+    failures = []
+
+    def connect():
+        if failures:
+            raise failures.pop()
+
+    @dataclass
+    class Client(Durable[Any]):
+        count: int = 0
+        connection: Any = field(default_factory=connect, metadata=TRANSIENT)
+
+        def handle(self, ctx, msg):
+            self.count += 1
+            if isinstance(msg, Read):
+                ctx.send(msg.reply_to, self.count)
+            elif msg == Note("fail"):
+                failures.append(OSError("no connection"))
+                raise Boom
+
+    async def main():
+        with trio.fail_after(100):
+            async with open_site(URL, kinds=[Client], node={"secret": SECRET}) as site:
+                client, runtime = site.cluster.address(Client, "a"), site.node.runtime
+                assert await runtime.ask(client, Read) == 1
+                runtime.send_to(client, Note("fail"))
+                runtime.send_to(client, Note("handed over too"))
+                await trio.sleep(1)
+                assert await runtime.ask(client, Read) == 2
+
+    simulate(main, seed=1)

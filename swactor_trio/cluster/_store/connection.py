@@ -26,7 +26,11 @@ _FINE = (pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK)
 
 def conninfo_of(url: Url) -> str:
     """Add our defaults to a URL, or raise if libpq cannot read it."""
-    defaults = {"connect_timeout": "10", "fallback_application_name": "swactor"}
+    defaults = {
+        "connect_timeout": "10",
+        "fallback_application_name": "swactor",
+        "target_session_attrs": "read-write",
+    }
     try:
         given = conninfo_to_dict(url.conninfo)
     except (psycopg.Error, UnicodeError):
@@ -39,18 +43,26 @@ def conninfo_of(url: Url) -> str:
     return make_conninfo("", **defaults | given | {"client_encoding": "UTF8"})
 
 
-async def _dial(conninfo: bytes) -> PGconn:
-    """On a thread, since libpq looks up names and tries several hosts only while it blocks."""
-    return await trio.to_thread.run_sync(
-        pq.PGconn.connect, conninfo, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
+class _Dialler(psycopg.Connection[object]):
+    """Only its `connect` is used, because the compiled `PGconn.connect` waits with the GIL held."""
+
+    def __del__(self) -> None:  # type: ignore[override]
+        """Do not warn of an open connection: its `PGconn` lives on, and closes itself."""
+
+
+async def _dial(conninfo: str) -> PGconn:
+    """On a thread, since names are looked up by calls that block."""
+    dialler = await trio.to_thread.run_sync(
+        _Dialler.connect, conninfo, abandon_on_cancel=True, limiter=trio.CapacityLimiter(1)
     )
+    return dialler.pgconn
 
 
 class Connection:
     """Makes calls one at a time. One that takes over `patience` seconds is given up."""
 
     def __init__(self, url: Url, patience: float) -> None:
-        self._url, self._conninfo = url, conninfo_of(url).encode()
+        self._url, self._conninfo = url, conninfo_of(url)
         self._patience = self._limit = patience
         self._pg: PGconn | None = None
         self._socket = -1
@@ -70,7 +82,7 @@ class Connection:
                 return self._rows(result)
             why = f"it did not answer within {self._limit:g} s"
             self._limit *= 2  # Or a very large commit would never get through.
-        except psycopg.Error as error:
+        except (psycopg.Error, UnicodeError) as error:  # The second is of a host's name.
             why = str(error)
         except BaseException:
             self.close()
@@ -89,10 +101,6 @@ class Connection:
 
     async def _connect(self) -> PGconn:
         pg = await _dial(self._conninfo)
-        if pg.status != pq.ConnStatus.OK:
-            why = pg.get_error_message()
-            pg.finish()
-            raise StoreUnavailableError(self._url.explain(why))
         pg.nonblocking = 1
         pg.notice_handler = lambda _: None
         # libpq closes its descriptor when it likes, and Trio must be told before that happens.

@@ -38,12 +38,16 @@ _DEFINITION = """
     BEGIN {durable} {body}; END $body$;"""
 _DURABLE = """IF current_setting('synchronous_commit') = 'off' THEN
     PERFORM set_config('synchronous_commit', 'on', true); END IF;"""
+# A standby would answer a read with a state that is behind, and with mail that has been handled.
+_PRIMARY = """IF pg_is_in_recovery() THEN
+    RAISE read_only_sql_transaction USING MESSAGE = 'the server is a standby'; END IF;"""
 DURABLE = f"DO $$ BEGIN {_DURABLE} END $$"
 """Makes the commit of this transaction wait for the disk, whatever the server's default is."""
 
 _SOURCE = resources.files(__package__).joinpath("postgres.sql").read_text("utf-8")
 _BODIES = re.findall(r"^-- (stable )?function (\w+)\n(.*?^END)$", _SOURCE, re.MULTILINE | re.DOTALL)
-_DIGEST = hashlib.sha256(repr((_BODIES, _FRAGMENTS, _DEFINITION)).encode()).hexdigest()[:8]
+_TEXT = repr((_BODIES, _FRAGMENTS, _DEFINITION, _DURABLE, _PRIMARY))
+_DIGEST = hashlib.sha256(_TEXT.encode()).hexdigest()[:8]
 
 
 def names(space: str) -> dict[str, str]:
@@ -58,7 +62,7 @@ def setup(space: str) -> str:
             name=names(space)[name],
             schema=space,
             stable=stable,
-            durable="" if stable else _DURABLE,
+            durable=_PRIMARY if stable else _DURABLE,
             body=body.format(**_FRAGMENTS),
         )
         for stable, name, body in _BODIES

@@ -1,4 +1,4 @@
--- A store's calls for PostgreSQL. Each is one function, so a client that freezes holds no lock.
+-- A store's calls for PostgreSQL. Each is one function, so no lock is held between two calls.
 --
 -- Each function takes the calling node's id as `me`, its arguments as the JSON `a`, and the bytes
 -- that those point into as `blob`. It returns rows of JSON. `functions.py` adds the rest of each
@@ -61,6 +61,11 @@ END
 
 -- function evict
 BEGIN
+    -- A call whose last bytes never came has run, and holds its node's row until it is ended.
+    PERFORM pg_terminate_backend(pid) FROM pg_stat_activity
+    WHERE wait_event IN ('ClientRead', 'ClientWrite')
+        AND backend_xid = (SELECT xmax FROM nodes WHERE id = a->>'node' AND expires < now);
+    PERFORM set_config('lock_timeout', '250ms', true);  -- Our own commits wait behind this.
     -- Both rows are locked in one order, so of two nodes that evict each other, one stays.
     PERFORM FROM nodes WHERE id IN (me, a->>'node') ORDER BY id FOR UPDATE;
     IF EXISTS (SELECT FROM nodes WHERE id = me) THEN

@@ -51,7 +51,7 @@ class Url:
         self.conninfo = f"{scheme}{user and user + '@'}{place}{rest and '?' + rest}"
         hosts, _, database = place.partition("/")
         # With no host, a password would stand for the port.
-        if ":" in database or not all(map(_HOST.fullmatch, hosts.split(","))):
+        if ":" in database or "=" in place or not all(map(_HOST.fullmatch, hosts.split(","))):
             raise StoreError("the store's URL must be postgresql://user:password@host:port/name")
         self.name = f"the schema {self.schema} at {scheme}{place}"
         secrets = [user.partition(":")[2], *(v for n, v in options.items() if "password" in n)]
