@@ -17,6 +17,7 @@ THIS_PYTHON = "{}.{}{}".format(
     *sys.version_info[:2], "t" if sysconfig.get_config_var("Py_GIL_DISABLED") else ""
 )
 ENGINE_TESTS = "tests/engines"
+NOT_THE_LIBRARY = ["examples", "test_benchmarks.py"]
 # The tests that depend most on the behaviour of Trio, msgspec, trio-util and outcome.
 DEPENDENCY_TESTS = {
     "hosted/test_": "asks backpressure ctrl_c engine",
@@ -50,6 +51,10 @@ def docs(session: nox.Session) -> None:
 @nox.session
 def tests(session: nox.Session) -> None:
     """Run pytest. Arguments after `--` go to it."""
+    _test(session)
+
+
+def _test(session: nox.Session, *options: str) -> None:
     session.install("-e", ".[test]")
     if shutil.which("npm"):
         session.run_install(
@@ -57,13 +62,13 @@ def tests(session: nox.Session) -> None:
             external=True,
             silent=True,
         )
-    session.run("pytest", *session.posargs)
+    session.run("pytest", *options, *session.posargs)
 
 
 @nox.session(python=[python for python in PYTHONS if python != THIS_PYTHON])
 def matrix(session: nox.Session) -> None:
-    """Run the tests on each of the other interpreters that can be found."""
-    tests(session)
+    """Test the library on each of the other interpreters that can be found."""
+    _test(session, *(f"--ignore=tests/{path}" for path in NOT_THE_LIBRARY))
 
 
 @nox.session(python=PYTHONS[0])

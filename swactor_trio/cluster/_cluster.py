@@ -1,7 +1,6 @@
 """`join_cluster`, and the `Cluster` that it gives."""
 
 import os
-import re
 import ssl
 import weakref
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
@@ -22,7 +21,7 @@ from ._context import Keyed
 from ._directory import Directory
 from ._driver import TrioDriver
 from ._durable import Durable
-from ._errors import StoreError, warn_of_unlisted
+from ._errors import warn_of_unlisted
 from ._placement import Member
 from ._routing import LocalRouter
 from ._shared.joining import join_shared, settle
@@ -245,11 +244,6 @@ def _path_of(store: str | os.PathLike[str]) -> str:
         raise TypeError(f'store is a path or ":memory:", not {type(store).__name__}')
     if not path:
         raise ValueError('store is empty: give a path, or ":memory:" to keep nothing')
-    if "://" in path and not is_url(path):  # The rest of it may hold a password.
-        scheme = path.partition("://")[0]
-        raise StoreError(f"there is no store for {scheme}:// URLs: give a path, or postgresql://")
-    if not is_url(path) and re.search(r"^postgres(ql)?:|\b(host|dbname|password)\s*=", path):
-        raise StoreError("a PostgreSQL store is written postgresql://user:password@host:port/name")
     return path
 
 

@@ -79,6 +79,7 @@ class TrioDriver:
         self._sleep = trio.CancelScope()
         self._scans: dict[object, Cancel] = {}  # Keeps the runtime busy while a scan is due.
         self._out_since: float | None = None
+        self._causes: set[str] = set()  # Of this outage, as logged.
         self._scope = trio.CancelScope()
         self.keeper = Keeper(runtime, directory, self, TrioClock(nursery), idle, max_active)
 
@@ -131,7 +132,9 @@ class TrioDriver:
                 result = await call(*args)
             except StoreUnavailableError as error:
                 if wait == _FIRST_RETRY and self._out_since is None:
-                    self._out_since = trio.current_time()
+                    self._out_since, self._causes = trio.current_time(), set()
+                if str(error) not in self._causes:  # The first is often only a lost connection.
+                    self._causes.add(str(error))
                     logger.warning("durable actors wait, since the store is unavailable: %s", error)
             else:
                 if wait != _FIRST_RETRY and self._out_since is not None:

@@ -55,14 +55,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _visit(store: str) -> AbstractContextManager[Any]:
     if not is_url(store):
-        return files.visit(store if "://" not in store else store.partition("://")[0] + "://...")
+        return files.visit(store)
     with needing_the_driver():
         from ._store import visiting
     return visiting.visit(Url(store))
 
 
 def _copy(file: str, url: str) -> str:
-    if "://" in file:
+    if is_url(file):
         raise ValueError("copy takes a SQLite file first, and then a postgresql:// URL")
     target = Url(url)
     with needing_the_driver():

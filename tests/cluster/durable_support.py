@@ -90,6 +90,7 @@ class Valve:
 
     def __init__(self, cluster):
         self.closed = self.broken = False
+        self.cause = "the test has broken it"
         store = cluster._store
         commit = store.commit
 
@@ -97,7 +98,7 @@ class Valve:
             while self.closed:
                 await trio.sleep(0.01)
             if self.broken:
-                raise StoreUnavailableError("the test has broken it")
+                raise StoreUnavailableError(self.cause)
             return await commit(batch)
 
         store.commit = guarded

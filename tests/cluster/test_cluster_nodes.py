@@ -234,6 +234,12 @@ async def test_the_loop_runs_while_a_silent_server_is_dialled():
         assert "closed the connection" in await refusal(url)
 
 
+def test_one_of_several_hosts_is_given_up_sooner_unless_the_url_says_how_soon():
+    conninfo_of = pytest.importorskip("swactor_trio.cluster._store.connection").conninfo_of
+    for rest, seconds in [("a/db", 10), ("a,b/db", 2), ("a,b/db?connect_timeout=7", 7)]:
+        assert f"connect_timeout={seconds}" in conninfo_of(Url(f"postgresql://{rest}")).split()
+
+
 async def test_a_missing_privilege_is_named(url):
     role, password = f"swactor_{secrets.token_hex(4)}", secrets.token_hex()
     (database,), schema = sql(url, "SELECT current_database()")[0], Url(url).schema

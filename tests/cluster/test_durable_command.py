@@ -35,6 +35,14 @@ def command(store, capsys):
     return command
 
 
+@pytest.mark.parametrize("store", ["host=db password=hunter2", "postgres:/me:hunter2@db/bank"])
+def test_a_mistyped_url_is_refused_and_not_shown(store, capsys):
+    for arguments in ([store], ["copy", store, "postgresql://127.0.0.1/bank"]):
+        assert main(arguments) == 1
+        shown = capsys.readouterr().err
+        assert "postgresql://user" in shown and "hunter2" not in shown
+
+
 def test_the_summary_counts_each_kinds_actors_and_mail(command):
     lines = command().splitlines()
     assert (lines[:2], lines[3].split()) == (["format 1", "no node is up"], ["Box", *"1111"])

@@ -167,6 +167,16 @@ async def test_mail_that_meets_max_actors_after_an_outage_is_not_forgotten(autoj
         assert [key async for key in site.cluster.keys(Box)] == ["a", "b"]
 
 
+async def test_each_cause_of_an_outage_is_logged_once(autojump_clock, caplog):
+    async with open_site() as site:
+        site.valve.broken = True
+        site.send(site.box(), Note("waits"))
+        for site.valve.cause in ("lost connection", "wrong password"):
+            await trio.sleep(60)
+        site.valve.broken = False
+    assert [caplog.text.count(each) for each in ("lost connection", "wrong password")] == [1, 1]
+
+
 async def test_an_ask_that_times_out_before_it_can_leave_is_a_dead_letter(autojump_clock):
     async with open_site() as site:
         site.runtime.subscribe((events := []).append)

@@ -55,7 +55,7 @@ def follow_virtual_time(monkeypatch):
         return pg.exec_params(statement, parameters, None, [1] * len(parameters))
 
     async def connect(conninfo):
-        return pq.PGconn.connect(conninfo)
+        return pq.PGconn.connect(conninfo.encode())
 
     clock = "date_part('epoch', clock_timestamp())", "current_setting('test.now')::float8"
     monkeypatch.setattr(functions, "_DEFINITION", functions._DEFINITION.replace(*clock))

@@ -88,7 +88,8 @@ class FarReply(ReplyRoute):
 
     def forgotten(self) -> None:
         why = (
-            f"the Reply sent to {self.case.key} was dropped unanswered: call ctx.send(reply, value)"
+            f"the Reply sent to {self.case.key} was dropped unanswered: its actor did not call "
+            "ctx.send(reply, value), or the work that held it was cancelled"
         )
         self._keeper.soon(self.fail, AskFailedError(why))
 

@@ -26,11 +26,6 @@ _FINE = (pq.ExecStatus.TUPLES_OK, pq.ExecStatus.COMMAND_OK)
 
 def conninfo_of(url: Url) -> str:
     """Add our defaults to a URL, or raise if libpq cannot read it."""
-    defaults = {
-        "connect_timeout": "10",
-        "fallback_application_name": "swactor",
-        "target_session_attrs": "read-write",
-    }
     try:
         given = conninfo_to_dict(url.conninfo)
     except (psycopg.Error, UnicodeError):
@@ -40,6 +35,12 @@ def conninfo_of(url: Url) -> str:
             f"{url.name}: the URL is malformed, or has a parameter that PostgreSQL does not know. "
             "In a password, write % as %25, & as %26 and a space as %20"
         )
+    defaults = {
+        # A silent host delays those after it, which must be reached within the lease.
+        "connect_timeout": "2" if "," in str(given.get("host")) else "10",
+        "fallback_application_name": "swactor",
+        "target_session_attrs": "read-write",
+    }
     return make_conninfo("", **defaults | given | {"client_encoding": "UTF8"})
 
 

@@ -9,11 +9,20 @@ from .._errors import StoreError
 
 _PARTS = re.compile(r"(postgres(?:ql)?://)(?:([^@/]*)@)?([^?]*)(?:\?(.*))?", re.DOTALL)
 _HOST = re.compile(r"(?:[^:]*|\[[^]]*])(?::\d+)?")
+_MISTYPED = re.compile(r"^postgres(?:ql)?:|(?:^|\s)(?:host|dbname|password)\s*=")
 _SCHEMA = re.compile(r"[a-z_][a-z0-9_]{0,62}")
 
 
 def is_url(store: str) -> bool:
-    return store.startswith(("postgresql://", "postgres://"))
+    """Tell a URL from a path. What is meant as neither is refused, and not shown."""
+    if store.startswith(("postgresql://", "postgres://")):
+        return True
+    if _MISTYPED.search(store):
+        raise StoreError("a PostgreSQL store is written postgresql://user:password@host:port/name")
+    if "://" in store:
+        scheme = store.partition("://")[0]
+        raise StoreError(f"there is no store for {scheme}:// URLs: give a path, or postgresql://")
+    return False
 
 
 @contextmanager
