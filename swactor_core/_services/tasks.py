@@ -80,18 +80,23 @@ class Task(Work):
 
     def when_room(self, callback: Callable[[], object]) -> Cancel:
         """Wait for room in its own actor's mailbox. Only that actor can end this, as for an ask."""
+        waiting = True
 
         def wait(_: None) -> None:
-            if self.weight == WORK and not self.cancelled:
+            if waiting and self.weight == WORK and not self.cancelled:
                 self.reweigh(ASK)
 
         def go_on() -> None:
+            nonlocal waiting
+            waiting = False
             if self.weight == ASK:
                 self.reweigh(WORK)
             callback()
 
+        # In this order, or a shutdown could find neither work nor a waiter, and end the actor.
+        cancel = self.cell.when_room(go_on)
         self.cell.worker.call(wait, None)
-        return self.cell.when_room(go_on)
+        return cancel
 
     def _done(self, result: "outcome.Maybe[Any] | None") -> None:
         self.cell.worker.call(self._ended, result)

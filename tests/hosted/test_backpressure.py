@@ -1,12 +1,14 @@
 """Backpressure: waiting senders, channels, `pump` and `Outbox`."""
 
 import itertools
+import time
 
 import pytest
 import trio
 from core.puppets import Bare, Boom, Call, answer, boom, ignore
 
 from swactor_core import AskFailedError, Restart, Stopped, lowlevel
+from swactor_core._worker.mailbox import Mailbox
 from swactor_trio import Outbox, open_runtime, pump
 
 LIMIT = 4
@@ -210,6 +212,18 @@ async def test_leaving_the_block_waits_for_a_pump_but_not_for_a_daemon_one(open_
         rig.runtime.send_to(a, lambda ctx: pump(ctx, finite.items, int, then=rig.then("a")))
     assert rig.saw("a") == [*range(500), None]
     assert (rig.saw("b"), endless.closed) == (["x"], True)
+
+
+@pytest.mark.parametrize("open_rig", ["threaded"], indirect=True)
+async def test_leaving_waits_for_a_pump_whose_actor_catches_up_as_it_begins_to_wait(
+    open_rig, monkeypatch
+):
+    when_room = Mailbox.when_room
+    monkeypatch.setattr(Mailbox, "when_room", lambda *args: time.sleep(0.02) or when_room(*args))
+    async with open_rig(actor_max_messages=1) as rig:
+        a, source = await rig.spawn("a", kind=Bare), Source(range(5))
+        rig.runtime.send_to(a, lambda ctx: pump(ctx, source.items, int, then=rig.then("a")))
+    assert rig.saw("a") == [*range(5), None]
 
 
 async def test_an_outbox_writes_in_order_and_refuses_beyond_its_limit(rig):
