@@ -19,6 +19,8 @@ def run_on_a_mock_clock(test, *, clock, instruments):
 
 
 def pytest_collection_modifyitems(items):
+    # On free-threaded Python each simulation walks the whole heap, which other tests make large.
+    items.sort(key=lambda item: item.path.parent.name != "simulation")
     # pytest-trio looks for a clock only among a test's own arguments, not its fixtures'.
     for item in items:
         if "open_rig" in getattr(item, "fixturenames", ()):
