@@ -37,7 +37,7 @@ def lint(session: nox.Session) -> None:
 @nox.session
 def types(session: nox.Session) -> None:
     """Run mypy --strict on the source and the examples."""
-    session.install("-e", ".[examples,otel,postgres]", "mypy")
+    session.install("-e", ".[examples,otel,postgres]", "mypy", "numpy")
     session.run("mypy", "--strict")
 
 
