@@ -62,7 +62,8 @@ def run_item(box: Mailbox, is_signal: bool, item: Any) -> None:
         item.run(box)
         return
     try:
-        check_finished("handle", box.actor.handle(box.ctx, item))
+        if (returned := box.actor.handle(box.ctx, item)) is not None:
+            check_finished("handle", returned)
     except Exception as error:
         box.worker.owner.handler_failed(box, error, item)
 

@@ -126,7 +126,8 @@ class Host(Actor[Any]):
 
     def _handle(self, msg: object) -> None:
         handle: Callable[..., object] = self._instance.actor.handle
-        lowlevel.check_finished("handle", handle(self._work.ctx, msg))
+        if (returned := handle(self._work.ctx, msg)) is not None:
+            lowlevel.check_finished("handle", returned)
 
     def _run(self, turn: Turn, fn: Callable[..., T], *args: object) -> T:
         self._effects.enter(turn)
