@@ -1,4 +1,4 @@
-"""The project's checks. `nox` runs the tests on its own interpreter; `.ci/run` runs the rest."""
+"""The project's checks. `nox` runs lint, types and the tests; `.ci/run` runs the rest too."""
 
 import shutil
 import sys
@@ -6,7 +6,7 @@ import sysconfig
 
 import nox
 
-nox.options.sessions = ["tests"]
+nox.options.sessions = ["lint", "types", "tests"]
 nox.options.reuse_venv = "yes"
 nox.options.default_venv_backend = "venv"
 nox.options.download_python = "never"
